@@ -1,3 +1,4 @@
+from .bayes.checks import compare_posteriors as compare_posteriors
 from .bayes.compare import probability_greater as probability_greater
 from .bayes.empirical import empirical_bayes as empirical_bayes
 from .bayes.ranges import from_range as from_range

@@ -78,7 +78,7 @@ def questions_about_laziness(source):
 
 
 def imports_that_dodge_a_cycle(source):
-    """Results call up into `report`, which loads them in turn. Any other import in a function only saves time."""
+    """Results call up into `report`, and fits into `bayes`. Any other import in a function only saves time."""
 
     def modules(statement):
         names = [alias.name for alias in statement.names]
@@ -94,7 +94,8 @@ def imports_that_dodge_a_cycle(source):
                 yield from imports(child)
 
     def downward(path, node):
-        return {other for other in imports(node) if package(other) != "report" or package(path) == "report"}
+        upward = {"report", "bayes"} if path == "results/fit.py" else {"report"} - {package(path)}
+        return {other for other in imports(node) if package(other) not in upward}
 
     graph = {path: downward(path, tree) for path, tree in source.items()}
     for path, function in nodes(source, ast.FunctionDef):

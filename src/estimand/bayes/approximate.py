@@ -1,18 +1,19 @@
-"""The posterior of a univariate family with any priors: by quadrature, or failing that by importance sampling."""
+"""The posterior of a univariate family with any priors: where none is conjugate."""
 
 import copy
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from estimand.bayes.draws import WeightedDraws
 from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
 from estimand.bayes.grid import NEGLIGIBLE_WEIGHT, EndlessError, Grid
-from estimand.bayes.importance import Importance
-from estimand.bayes.modes import LogDensity, Mode, find_modes
+from estimand.bayes.ladder import Integral, integrate
 from estimand.bayes.reading import read_batch
 from estimand.bayes.result import Posterior, even_points, improper
-from estimand.bayes.target import Space, Terms, can_leave_the_window, merged, terms_loglik, truncated_weights
+from estimand.bayes.target import FamilyTarget, Space, can_leave_the_window, truncated_weights
 from estimand.data.evidence import starting_points
 from estimand.data.rows import Term
 from estimand.data.sample import Sample
@@ -20,13 +21,16 @@ from estimand.data.sketch import COARSE_ERROR_RATIO
 from estimand.engine.checks import check_support, check_total
 from estimand.engine.focus import MOST_REFINEMENTS
 from estimand.engine.likelihood import UNSEEN_LOGLIK, Problem
+from estimand.engine.stacked_likelihood import StackedLikelihood, Terms, merged
 from estimand.engine.starts import informed_starts, trial_starts
+from estimand.engine.target import Target
 from estimand.errors import EstimationError
-from estimand.families.tabulated import Averaged, LogLinearDensity, Members, Tabulated
+from estimand.families.family import Family
+from estimand.families.tabulated import Averaged, Members
 from estimand.model.priors import priors_of
+from estimand.numerics.peaks import Mode, find_modes
 from estimand.numerics.types import Array
 
-_MOST_GRID_DIMENSIONS = 3
 _MOST_MEMBERS = 1 << 16
 _PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
 # Rows that hold this share of the weight are all of them, but for rounding.
@@ -37,8 +41,7 @@ class Numerical(Posterior):
     """What the numerical posteriors share. `diagnostics` has the checks that the integration passed."""
 
     exact = False
-    diagnostics: dict[str, float]
-    rule: Grid | Importance
+    rule: Grid | WeightedDraws
 
     def __init__(self, model: Any, prior: Any) -> None:
         self.model, self.prior, self.n, self.n_missing = model, prior, 0.0, 0
@@ -61,8 +64,8 @@ class Numerical(Posterior):
             return improper("its mass does not fall off as the parameters run to the ends of their ranges")
         return EstimationError("the posterior has mass beyond the range of floating-point numbers; use a tighter prior")
 
-    def _peaks(self, density: LogDensity, starts: Array) -> list[Mode]:
-        if not (modes := find_modes(density, starts)):
+    def _checked(self, modes: list[Mode]) -> list[Mode]:
+        if not modes:
             raise EstimationError("no parameters that the prior allows were found to give every row a chance")
         if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].converged):
             raise self._endless()
@@ -73,15 +76,20 @@ class Numerical(Posterior):
             )
         return modes
 
-    def _sample_by_importance(self, density: LogDensity, modes: list[Mode]) -> Importance:
+    def _integrated(self, target: Target) -> Integral:
         try:
-            rule = self.rule = Importance(density, modes)
+            found = integrate(target, self.effort, self.has_evidence)
         except EndlessError:
             raise self._endless() from None
-        self.method, self.log_normaliser = "importance sampling", rule.log_total
-        self.diagnostics = {"effective_draws": float(rule.effective), "tail_index": rule.tail_index}
-        self.notes = [f"Approximate: {rule.effective:,.0f} effective draws, tail index {rule.tail_index:.2f}."]
-        return rule
+        self.rule, self.method, self.log_normaliser, self.diagnostics, self.notes, *_ = found
+        return found
+
+    def chain_draws(self) -> dict[str, Array] | None:
+        return self._values(self.rule.points) if "chains" in self.diagnostics else None
+
+    @property
+    def distinct_draws(self) -> float:
+        return len(self.rule.points) if "effective_draws" in self.diagnostics else np.inf
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         return self._values(self.rule.draw(rng.random((1 + self.rule.points.shape[1], length))))
@@ -107,14 +115,14 @@ class Approximate(Numerical):
         if exact.statistics is not None:
             found.earlier, found.n = exact, exact.n
             found.guesses = [{name: exact.params[name].median for name in exact.model.holes}]
-        found.n_missing = exact.n_missing
+        found.n_missing, found.effort = exact.n_missing, exact.effort
         return found._with(model, sample)
 
     def _absorb(self, data: Any, options: dict[str, Any]) -> Posterior:
-        return self._with(*read_batch(self.model, data, options))
+        return self._with(*read_batch(self.family, data, options))
 
     def _integrate_prior(self) -> None:
-        self._integrate(*self._locate(self._start_values(None)))
+        self._integrate(self._locate(self._start_values(None)))
 
     def _with(self, model: Any, sample: Sample) -> "Approximate":
         # A median gives a kinked family's maximum, but is not sufficient for the rest of its likelihood.
@@ -127,7 +135,7 @@ class Approximate(Numerical):
             min(self.ends[0], extent.least_upper + step / 2),
             max(self.ends[1], extent.greatest_lower - step / 2),
         )
-        found.guesses = self.guesses
+        found.guesses, found.effort = self.guesses, self.effort
 
         def own(terms: list[Term]) -> Terms:
             return [(term._replace(held=model.held | term.held), step) for term in terms]
@@ -135,32 +143,32 @@ class Approximate(Numerical):
         found.terms = merged(self.terms + own(evidence.terms))
         starts = found._start_values(problem)
         if is_enough := evidence.exact or bool(evidence.coarse):
-            density, modes = found._locate(starts)
+            target = found._locate(starts)
         if evidence.coarse:
             kinks = [name for name, kind in problem.irregular.items() if kind == "kink"]
             for _ in range(MOST_REFINEMENTS if kinks else 1):
                 if kinks:
                     evidence = problem.focused(tuple(float(found.guesses[0][name]) for name in kinks)).evidence
                     found.terms = merged(self.terms + own(evidence.terms))
-                    density, modes = found._locate(starts)
-                if is_enough := found._agree(own(evidence.terms), own(evidence.coarse or []), modes[0]):
+                    target = found._locate(starts)
+                if is_enough := found._agree(own(evidence.terms), own(evidence.coarse or []), target.modes[0]):
                     break
         if not is_enough:
             found.terms = merged(self.terms + own(sample.gathered().terms(problem.lattice)))
-            density, modes = found._locate(starts)
+            target = found._locate(starts)
         check_total(problem, model.filled({name: np.float64(value) for name, value in found.guesses[0].items()}))
-        found._integrate(density, modes)
+        found._integrate(target)
         return found
 
     def _agree(self, fine: Terms, coarse: Terms, mode: Mode) -> bool:
         """Whether a sketch of long data is as good as its rows, across the bulk of the posterior."""
-        values = self._values(mode.point + 2 * np.r_[mode.axes.T, -mode.axes.T])
-        error = terms_loglik(self.model, fine, values) - terms_loglik(self.model, coarse, values)
+        values = self.space.values(mode.point + 2 * np.r_[mode.axes.T, -mode.axes.T])
+        error = StackedLikelihood(self.family, fine)(values) - StackedLikelihood(self.family, coarse)(values)
         return not np.any(np.abs(error) > COARSE_ERROR_RATIO * UNSEEN_LOGLIK)
 
     def _start_values(self, problem: Problem | None) -> dict[str, Array]:
         """The family's own guesses, and the first of them with each parameter moved over its prior and the data."""
-        model, priors, guesses = self.model, priors_of(self.model), list(self.guesses)
+        model, priors, guesses = self.family, priors_of(self.family), list(self.guesses)
         constraints, spots = model.spelling.constraints, np.empty(0)
         if problem is not None:
             with suppress(ArithmeticError, ValueError):
@@ -186,79 +194,59 @@ class Approximate(Numerical):
     def _values(self, points: Array) -> dict[str, Array]:
         return self.space.values(points)
 
-    def _loglik(self, values: dict[str, Array]) -> Array:
-        found = terms_loglik(self.model, self.terms, values)
-        return found if self.earlier is None else found + self.earlier._loglik(self._member(values))
-
-    def _log_density(self, points: Array) -> Array:
-        values = self._values(points)
-        prior = self.space.log_prior(points, values)
-        found = prior + self._loglik(values)
-        return np.where(prior == -np.inf, prior, np.where(found == np.inf, np.nan, found))
-
-    def _locate(self, starts: dict[str, Array]) -> tuple[LogDensity, list[Mode]]:
-        guess = {name: values[0] for name, values in starts.items()}
+    def _target(self, guess: dict[str, Any], starts: dict[str, Array]) -> FamilyTarget:
+        """With its peaks. A circle is cut opposite the `guess`."""
         # An edge lies about as far beyond the rows as they are from each other.
         room = max(self.ends[1] - self.ends[0], 0.0) / max(self.n, 1.0)
-        # A circle is cut opposite its peak, which the first search finds.
-        for _ in range(1 + self.model.circular):
-            self.space: Space = Space(self.model, self.prior, self.ends, guess)
-            modes = self._peaks(self._log_density, self.space.points(starts, room))
-            guess = self._values(modes[0].point)
-        self.guesses = [self._values(mode.point) for mode in modes]
-        if isinstance(self.prior, str):
-            self._check_proper(modes[0])
-        return self._log_density, modes
+        self.space: Space = self._space_about(guess)
+        target = FamilyTarget(self.space, self.terms, self.earlier)
+        target.modes = self._checked(self._climbed(target, self.space.points(starts, room)))
+        return target
 
-    def _check_proper(self, peak: Mode) -> None:
+    def _space_about(self, guess: Mapping[str, Any]) -> Space:
+        return Space(self.family, self.prior, self.ends, guess)
+
+    def _climbed(self, target: FamilyTarget, starts: Array) -> list[Mode]:
+        return find_modes(target.log_density, starts)
+
+    def _locate(self, starts: dict[str, Array]) -> FamilyTarget:
+        target = self._target({name: values[0] for name, values in starts.items()}, starts)
+        if self.family.circular:  # the first search has found where its peak is
+            target = self._target(self.space.values(target.modes[0].point), starts)
+        self.guesses = [self.space.values(mode.point) for mode in target.modes]
+        if isinstance(self.prior, str):
+            self._check_proper(target)
+        return target
+
+    def _check_proper(self, target: FamilyTarget) -> None:
         """Refuse infinite mass that lies beyond a valley, where a grid would not find it."""
         if self.prior == "flat":
-            check_flat(self._loglik, peak, self.space)
-        if most := max(truncated_weights(self.model, self.terms)):
+            check_flat(target.loglik, target.modes[0], self.space)
+        if most := max(truncated_weights(self.family, self.terms)):
             if most > _ALL_ROWS * self.n and can_leave_the_window(self.model, self.prior):
                 why = "when every row is truncated, the likelihood levels off as the distribution moves out of view"
                 raise improper(why, f"give {' and '.join(self.model.holes)} proper priors")
-            check_ridges(self._log_density, peak, self.space)
+            check_ridges(target.log_density, target.modes[0], self.space)
 
-    def _integrate(self, density: LogDensity, modes: list[Mode]) -> None:
-        ranges, priors = self.space.ranges, self.space.priors
-        curves = self._by_quadrature(density, modes)
-        if curves is None:
-            rule = self._sample_by_importance(density, modes)
-            curves = [rule.marginal(u, allowed) for u, allowed in zip(rule.points.T, ranges.values(), strict=True)]
-        for index, (name, allowed) in enumerate(ranges.items()):
+    def _integrate(self, target: FamilyTarget) -> None:
+        self.params, priors = self._integrated(target).marginals(target), self.space.priors
+        for index, (name, allowed) in enumerate(self.space.ranges.items()):
             if not (name in priors and np.isfinite(priors[name].dist.variance)):
-                curves[index].powers = tail_powers(density, modes[0], index, allowed)
-        self.params = {name: Tabulated(curve) for name, curve in zip(ranges, curves, strict=True)}
+                self.params[name].curve.powers = tail_powers(target.log_density, target.modes[0], index, allowed)
 
-    def _by_quadrature(self, density: LogDensity, modes: list[Mode]) -> list[LogLinearDensity] | None:
-        """The marginals, unless there are too many parameters or the grids do not settle."""
-        if len(ranges := self.space.ranges) > _MOST_GRID_DIMENSIONS:
-            return None
-        try:
-            grids = [Grid(density, modes, lead, allowed) for lead, allowed in enumerate(ranges.values())]
-        except EndlessError:
-            raise self._endless() from None
-        except EstimationError:
-            return None
-        # Each parameter has a grid of its own, and they must agree on the total.
-        if not (spread := float(np.ptp([grid.log_total for grid in grids]))) < UNSEEN_LOGLIK:
-            return None
-        self.rule = min(grids, key=lambda grid: grid.error)
-        self.method, self.log_normaliser, self.notes = "quadrature", self.rule.log_total, []
-        self.diagnostics = {"nodes": len(self.rule.keys), "error": max(spread, *(grid.error for grid in grids))}
-        return [grid.marginal() for grid in grids]
+    def _stacked(self, model: Any, points: Array) -> Family:
+        """The members at some points, with a column of values for each hole."""
+        return model.filled({name: values[:, None] for name, values in self.space.values(points).items()})
 
     def _predictive(self, model: Any) -> Any:
         if by_row := [name for name, value in model.held.items() if np.ndim(value)]:
             raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
 
         def averaged(points: Array, weights: Array) -> Averaged:
-            stacked = model.filled({name: values[:, None] for name, values in self._values(points).items()})
-            return Averaged(Members(stacked, np.log(weights / weights.sum())))
+            return Averaged(Members(self._stacked(model, points), np.log(weights / weights.sum())))
 
         found = averaged(*self.rule.coarse)
-        if isinstance(self.rule, Importance):
+        if isinstance(self.rule, WeightedDraws):
             return found
         # After very few rows a member can be narrower than the grid's step, and the average would be a comb.
         x, kept = found.sample(16, seed=0), self.rule.weights > NEGLIGIBLE_WEIGHT

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimand.bayes.modes import LogDensity, Mode, climb
 from estimand.bayes.result import improper
 from estimand.bayes.target import Space
 from estimand.families.constraints import Constraint
+from estimand.numerics.peaks import LogDensity, Mode, climb
 from estimand.numerics.types import Array
 
 # The stops on a walk from the peak, in the log of the parameter, or of its distance where it has no bound.

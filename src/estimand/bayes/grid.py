@@ -9,11 +9,11 @@ import itertools
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from estimand.bayes.modes import LogDensity, Mode
 from estimand.bayes.result import even_points
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
 from estimand.families.tabulated import LogLinearDensity, TailCoordinate
+from estimand.numerics.peaks import LogDensity, Mode
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.roots import solve_increasing
 from estimand.numerics.types import Array

@@ -1,94 +1,101 @@
 """Importance sampling from heavy-tailed proposals that start at the Laplace approximation and adapt."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 from estimand.bayes.grid import EndlessError
-from estimand.bayes.modes import LogDensity, Mode
-from estimand.errors import EstimationError
-from estimand.families.constraints import Constraint
+from estimand.data.fold import BLOCK, spans
 from estimand.families.multivariate.student import MultivariateT
-from estimand.families.tabulated import LogLinearDensity, TailCoordinate
+from estimand.numerics.hamiltonian import DRAWS_PER_COORDINATE
 from estimand.numerics.linalg import Factor
+from estimand.numerics.pareto_smoothing import HEAVIEST_TAIL, smoothed
+from estimand.numerics.peaks import LogDensity, Mode
 from estimand.numerics.quadrature import log_sum
-from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
+from estimand.progress import progress
 
-_ROUNDS = (1 << 12, 1 << 13, 1 << 17, 1 << 19, 1 << 20)
-# With this many effective draws, a mean is within 0.5% of a standard deviation, and the log evidence within 0.005.
-_ENOUGH = 60_000
-# Beyond this Pareto index of the weights' tail, averages converge too slowly for their errors to be trusted.
-_HEAVIEST_TAIL = 0.7
+_MOST_PEAKS = 8
+_PILOT, _MOST_ADAPTATIONS = 1 << 12, 3
+# As shares of the draws that are effective: a proposal is left as it is above the first, and given up below the second.
+_EFFICIENT, _HOPELESS = 0.5, 0.05
 # If floats cannot evaluate this share of the draws, the mass goes on as far as they reach.
 _MOST_UNKNOWN = 0.05
-# The effective draws for each coordinate that it takes to estimate a new proposal.
-_DRAWS_TO_ADAPT = 10
+# Draws are taken in at least so many parts, for the sake of a progress bar.
+_PARTS = 16
 
-
-def _tail_index(logs: Array) -> float:
-    """Hill's estimate, from the largest weights."""
-    count = int(3 * np.sqrt(len(logs)))
-    largest = np.partition(logs, -count)[-count:]
-    return float(np.mean(largest - largest.min()))
+_Shape = tuple[Array, Factor]
 
 
 class Importance:
-    """Weighted draws. `effective` and `tail_index` are the diagnostics that they passed."""
+    """The draws so far from one proposal. Most are near its main shape. The rest guard its tails and other peaks."""
 
-    def __init__(self, log_density: LogDensity, modes: list[Mode]) -> None:
-        rng = own_rng()
-        shapes = [(mode.point, Factor.of_root(mode.axes)) for mode in modes[:8]]
-        for count in _ROUNDS:
-            # Most draws are near the main shape, and the rest guard its tails and the other peaks.
-            parts = [MultivariateT.from_cholesky(8.0, shapes[0][0].copy(), shapes[0][1])] * 3 * len(shapes)
-            parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
-            self.points = np.concatenate([part.sample(count // len(parts), rng) for part in parts])
-            proposed = [part.logpdf(self.points) for part in parts[-len(shapes) - 1 :]]
-            proposed[0] = proposed[0] + np.log(3 * len(shapes))
-            found = log_density(self.points)
-            logs = np.fmax(found - log_sum(np.array(proposed)) + np.log(len(parts)), -np.inf)
-            self.log_total = float(log_sum(logs) - np.log(len(logs)))
-            self.weights = special.softmax(logs)
-            self.effective, self.tail_index = 1 / np.sum(self.weights**2), _tail_index(logs)
-            if self.effective > _ENOUGH and self.tail_index < _HEAVIEST_TAIL:
-                chosen = self._pick((np.arange(1 << 13) + 0.5) / (1 << 13))
-                self.coarse = self.points[chosen], np.full(len(chosen), 1 / len(chosen))
-                return
-            if np.isnan(found).mean() > _MOST_UNKNOWN:
+    def __init__(self, shapes: list[_Shape], rng: np.random.Generator) -> None:
+        self._rng, size = rng, len(shapes[0][0])
+        # A t is a Normal of random scale, and the more coordinates there are, the less that scale can afford to vary.
+        self._parts = [MultivariateT.from_cholesky(max(8.0, 3.0 * size), shapes[0][0].copy(), shapes[0][1])]
+        self._parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
+        self._shares = np.r_[0.75, np.full(len(shapes), 0.25 / len(shapes))]
+        self.points, self._logs, self.unknown = np.empty((0, size)), np.empty(0), 0
+
+    def extend(self, log_density: LogDensity, count: int, advance: Callable[[float], None]) -> None:
+        counts = np.ceil(count * self._shares).astype(int)
+        points = np.concatenate([part.sample(own, self._rng) for part, own in zip(self._parts, counts, strict=True)])
+        logs, log_shares = np.empty(len(points)), np.log(counts / len(points))[:, None]
+        for span in spans(len(points), min(max(len(points) // _PARTS, 64), BLOCK)):
+            proposed = np.array([part.logpdf(points[span]) for part in self._parts])
+            logs[span] = log_density(points[span]) - log_sum(proposed + log_shares)
+            advance(span.stop - span.start)
+        self.unknown += int(np.isnan(logs).sum())
+        self.points, self._logs = np.r_[self.points, points], np.r_[self._logs, np.fmax(logs, -np.inf)]
+        self.weights = special.softmax(self._logs)
+        self.effective = float(np.nan_to_num(1 / np.sum(self.weights**2)))
+
+    @property
+    def efficiency(self) -> float:
+        return self.effective / len(self.points)
+
+    @property
+    def tail_index(self) -> float:
+        return float(smoothed(self._logs[None])[1][0])
+
+    @property
+    def log_total(self) -> float:
+        return float(log_sum(self._logs) - np.log(len(self._logs)))
+
+    @property
+    def error(self) -> float:
+        """The standard error of `log_total`."""
+        return float(np.sqrt(max(1 / self.effective - 1 / len(self._logs), 0.0)))
+
+    @property
+    def shape(self) -> _Shape:
+        centre = self.weights @ self.points
+        return centre, Factor.of_root(((self.points - centre) * np.sqrt(self.weights)[:, None]).T)
+
+
+def importance_sampling(
+    log_density: LogDensity, modes: list[Mode], wanted: int, rng: np.random.Generator
+) -> Importance | None:
+    """With so many effective draws, or None if the weights are too uneven or their tail too heavy to be trusted."""
+    peaks = shapes = [(mode.point, Factor.of_root(mode.axes)) for mode in modes[:_MOST_PEAKS]]
+    enough, tried = DRAWS_PER_COORDINATE * len(modes[0].point), list[Importance]()
+    with progress(None, "importance sampling") as advance:
+        for adaptation in range(_MOST_ADAPTATIONS + 1):
+            tried.append(found := Importance(shapes, rng))
+            found.extend(log_density, max(min(_PILOT, wanted // 2), 4 * enough) << adaptation, advance)
+            if found.unknown > _MOST_UNKNOWN * len(found.points) and found.efficiency < _EFFICIENT:
                 raise EndlessError
-            if self.effective > _DRAWS_TO_ADAPT * self.points.shape[1]:
-                centre = self.weights @ self.points
-                spread = Factor.of_root(((self.points - centre) * np.sqrt(self.weights)[:, None]).T)
-                shapes = [(centre, spread), *shapes[-len(modes[:8]) :]]
-        raise EstimationError(
-            f"the posterior could not be integrated reliably: importance sampling gave {self.effective:,.0f} effective "
-            f"draws of the {_ENOUGH:,} needed, with tail index {self.tail_index:.2f}; use tighter priors, or hold a "
-            "parameter"
-        )
-
-    def _pick(self, uniforms: Array) -> Array:
-        below = np.cumsum(self.weights)
-        return np.searchsorted(below, uniforms * below[-1])
-
-    def draw(self, uniforms: Array) -> Array:
-        return self.points[self._pick(uniforms[0])]
-
-    def marginal(self, u: Array, allowed: Constraint) -> LogLinearDensity:
-        """Of a quantity whose unconstrained values at the draws are `u`: a histogram, smoothed a little."""
-        order = np.argsort(u)
-        ends = u[order[np.searchsorted(np.cumsum(self.weights[order]), [1e-3, 0.16, 0.5, 0.84, 1 - 1e-3])]]
-        centre, scale = ends[2], ends[3] - ends[1]
-        line, z = TailCoordinate(allowed, centre, scale), np.arcsinh((u - centre) / scale)
-        masses, edges = np.histogram(z, 300, np.arcsinh((ends[[0, -1]] - centre) / scale), weights=self.weights)
-        z = (edges[1:] + edges[:-1]) / 2
-        logs = np.log(np.maximum(ndimage.gaussian_filter1d(masses, 2.0), 1e-12) / np.cosh(z))
-        nodes, y = centre + scale * np.sinh(z), line.of_real(u)[0]
-        # Each tail goes on at the rate at which the draws in it thin out, so a mean that diverges is seen to.
-        outer = np.array([2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2]])
-        (last, stretch), (further, further_stretch) = line.of_real(nodes[[0, -1]]), line.of_real(outer)
-        excess = [
-            np.average(np.abs(y - end), weights=self.weights * beyond)
-            for end, beyond in ((last[0], y < last[0]), (last[1], y > last[1]))
-        ]
-        low, high = logs[[0, -1]] + stretch - further_stretch - np.abs(further - last) / excess
-        return LogLinearDensity(line, np.r_[outer[0], nodes, outer[1]], np.r_[low, logs, high])
+            is_stuck = adaptation > 1 and found.efficiency < tried[-2].efficiency
+            if found.efficiency > _EFFICIENT or found.effective < enough or is_stuck:
+                break
+            shapes = [found.shape, *peaks]
+        found = max(tried, key=lambda own: own.efficiency)
+        while found.efficiency > _HOPELESS:
+            if found.effective >= wanted:
+                return found if found.tail_index < HEAVIEST_TAIL else None
+            lacking = 1.03 * wanted / found.efficiency - len(found.points)
+            # A pilot can flatter a proposal, which is better found out before all the work is done.
+            found.extend(log_density, int(min(lacking, 4 * len(found.points))), advance)
+    return None

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
-from estimand.bayes.gaps import normal_loglik
 from estimand.bayes.normal import spread_name
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior, improper
@@ -18,6 +17,7 @@ from estimand.families.marginals import InverseWishart
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalWishart, Wishart
+from estimand.methods.vectors.stacked import normal_loglik
 from estimand.numerics.linalg import Factor, SingularError
 from estimand.numerics.types import Array, Value
 from estimand.results.table_fit import rows_left_out

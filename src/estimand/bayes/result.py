@@ -3,25 +3,34 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.bayes.reading import as_rows, nothing_but_missing, read_batch, with_held
+from estimand.bayes.checks import PosteriorLoo, PredictiveCheck, leave_one_out, predictive_check
+from estimand.bayes.effort import Effort
+from estimand.bayes.observations import ColumnObservations, TableObservations
+from estimand.bayes.reading import as_rows, nothing_but_missing, only_weights, read_batch, with_held
+from estimand.bayes.to_arviz import inference_data
 from estimand.data.arguments import Arguments
 from estimand.data.censoring import Censoring, censoring_of
 from estimand.data.columns import name_of
-from estimand.data.reading import is_censored
+from estimand.data.levels import weighted_levels
+from estimand.data.reading import is_censored, read_matrix
 from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled, values_of
-from estimand.errors import DataError, NoEstimateError, UndefinedError
+from estimand.engine.likelihood import UNSEEN_LOGLIK
+from estimand.errors import DataError, EstimationError, NoEstimateError, UndefinedError
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
+from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.at_once import at_once, checked_members
 from estimand.results.intervals import Side, both_sides, check_side, one_sided
+from estimand.results.posterior_model import Observations
 from estimand.results.result import (
     Estimate,
     Heading,
@@ -40,6 +49,11 @@ _DRAWS = 1 << 15
 _SLOW_DRAWS = 1 << 12
 _MOST_ENTRIES = 1 << 23
 _MOST_SHOWN = 30
+# The standard error of a log evidence beyond which it is withheld. Odds between models are then within 40% or so.
+_MOST_EVIDENCE_ERROR = 0.15
+# A predictive check has the most of these replicates, unless they would hold over so many values.
+_FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_REPLICATED = 200, 1000, 10_000_000
+_EXPORTED_CHAINS, _EXPORTED_DRAWS = 4, 1000
 # An average of many draws diverges if one of them makes up this much of it.
 RUNAWAY_SHARE = 0.03
 _METHODS = {"central": "central credible", "hdi": "highest-density credible"}
@@ -137,6 +151,31 @@ class Posterior(Result):
     def _member(self, values: Mapping[str, Value]) -> Any:
         return self.model.filled(values)
 
+    @property
+    def family(self) -> Any:
+        """The model as one family, whose parameters have flat names."""
+        return self.model
+
+    def _holes(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
+        """Under the flat names."""
+        return values
+
+    @property
+    def _is_stackable(self) -> bool:
+        """Whether a member can have a column of values for each parameter."""
+        return isinstance(self.model, Family)
+
+    @property
+    def title(self) -> str:
+        return type(self.model).__name__
+
+    has_covariates = False
+    diagnostics: dict[str, float]
+    effort = Effort()
+    # The priors that the library chose, by name.
+    defaults: Mapping[str, Any] = MappingProxyType({})
+    # The data and its options, where it came from a fit that has them.
+    data: tuple[Any, dict[str, Any]] | None = None
     # Set once any batch has had sampling weights.
     weighting: Weighting | None = None
     # Of all the batches, once any has had a censored row.
@@ -150,8 +189,27 @@ class Posterior(Result):
     def log_evidence(self) -> float:
         """The log probability of all the data so far, averaged over the prior."""
         if not self.has_evidence:
-            raise NoEvidenceError(f'prior="{self.prior}" is improper, so there is no evidence; give a proper prior')
+            raise self._no_evidence()
+        if not self._evidence_error < _MOST_EVIDENCE_ERROR:
+            raise EstimationError(
+                f"the log evidence, near {self.log_normaliser:.1f}, has a standard error of {self._evidence_error:.2g}; "
+                "ask for more draws="
+            )
         return self.log_normaliser
+
+    def _no_evidence(self) -> NoEvidenceError:
+        return NoEvidenceError(f'prior="{self.prior}" is improper, so there is no evidence; give a proper prior')
+
+    @property
+    def _evidence_error(self) -> float:
+        return getattr(self, "diagnostics", {}).get("evidence_error", 0.0)
+
+    def _evidence_parts(self) -> list[Part]:
+        if not self.has_evidence:
+            return [f'The prior is "{self.prior}", which is improper and so has no evidence.']
+        if not (error := self._evidence_error) < _MOST_EVIDENCE_ERROR:
+            return ["The draws are too few for the evidence."]
+        return [f"log evidence {self.log_normaliser:.3f}{f' (stderr {error:.2g})' * (error > UNSEEN_LOGLIK)}"]
 
     @cached_property
     def predictive(self) -> Any:
@@ -160,12 +218,12 @@ class Posterior(Result):
 
     def predictive_at(self, **held: Any) -> Any:
         """The distribution of a new observation with other held values, such as `n=100` or `exposure=2.5`."""
-        return self._predictive(with_held(self.model, held))
+        return self._predictive(with_held(self.family, held))
 
     def updated(self, data: Any, **options: Any) -> "Posterior":
         """The posterior after more data. It takes the options of `es.posterior`, and held values such as `n=`."""
         if self.n and isinstance(self.model, Family):
-            for name, value in self.model.held.items():
+            for name, value in self.family.held.items():
                 if np.ndim(value) and options.get(name) is None:
                     raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
         data, options = as_rows(data), Arguments.read(data, options).options
@@ -178,6 +236,7 @@ class Posterior(Result):
                 found = self._skip(missing)
         if is_sampled(options.get("weights")) or self.weighting:
             found.weighting = Weighting.effective(found.n)
+        found.effort, found.defaults, found.data = self.effort, dict(self.defaults), None
         found.censoring = self._censoring_after(data, options, found.n - self.n)
         return found.of_column(self.column or name_of(data))
 
@@ -185,7 +244,7 @@ class Posterior(Result):
         own = None
         if added and isinstance(self.model, Family) and (is_censored(data) or isinstance(data, Sample)):
             support = self.model.support
-            own = censoring_of(read_batch(self.model, data, options)[1], support.low, support.whole)
+            own = censoring_of(read_batch(self.family, data, options)[1], support.low, support.whole)
         if not (own or self.censoring):
             return None
         return (self.censoring or Censoring(self.n)).merge(own or Censoring(added))
@@ -218,9 +277,96 @@ class Posterior(Result):
         return estimate_from_draws(lambda members: function(*members), [self], level, method, side=side)
 
     def gof(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError("a posterior is not one distribution to test; test es.fit of the same model")
+        raise TypeError("a posterior is not one distribution to test; use check(), or test es.fit of the same model")
 
-    def labels(self) -> Any:
+    @property
+    def distinct_draws(self) -> float:
+        """How many it can give before they repeat."""
+        return np.inf
+
+    def observations(self, data: Any = None, **options: Any) -> Observations:
+        """The rows that it is the posterior of, for checking it."""
+        if data is None and self.data is None:
+            raise ValueError("this posterior keeps no rows, so pass the data again, with any weights= or other options")
+        data, options = self.data if self.data and data is None else (data, Arguments.read(data, options).options)
+        found: Observations
+        if isinstance(self.model, Family):
+            model, sample = read_batch(self.family, as_rows(data), options)
+            found = ColumnObservations(lambda values: model.filled(self._holes(values)), sample)
+        elif self.model.most_levels:
+            totals = weighted_levels(data, only_weights(self.model, options))[0]
+            levels = np.fromiter(totals, object)
+            found = TableObservations(self._member, levels, np.array([*totals.values()], float), self.subject)
+        else:
+            table = read_matrix(data, only_weights(self.model, options), self.model.names).fetched()
+            found = TableObservations(self._member, table.values, table.frequencies, self.subject)
+        if not np.isclose(total := found.frequencies.sum(), self.n, rtol=1e-9):
+            raise DataError(
+                f"this is not the posterior's data: it has {count(total)} observations, not {count(self.n)}"
+            )
+        return found
+
+    @quiet
+    def check(
+        self,
+        data: Any = None,
+        *,
+        statistic: Callable[[Array], float] | None = None,
+        replicates: int | None = None,
+        seed: Seed = None,
+        **options: Any,
+    ) -> PredictiveCheck:
+        """Compare the data with data sets that are drawn from the posterior predictive. The result has a `plot()`.
+
+        Args:
+            data: The data again, with any `options` that it had, unless the posterior came from a fit or a formula.
+            statistic: A function of the values, such as `np.max`. The default is Anderson and Darling's distance
+                of each value from its own distribution.
+            replicates: The number of data sets: by default 1,000, or fewer for long data.
+            seed: For other replicates. Without one they repeat.
+        """
+        if not (statistic is None or callable(statistic)):
+            raise TypeError(f"statistic must be a function of the values, such as np.max, not {statistic!r:.60}")
+        if replicates is None:
+            replicates = int(np.clip(_MOST_REPLICATED / max(self.n, 1), _FEWEST_REPLICATES, _MOST_REPLICATES))
+        if not (isinstance(replicates, int | np.integer) and replicates > 0):
+            raise ValueError(f"replicates must be a positive whole number, not {replicates!r}")
+        observations, rng = self.observations(data, **options), own_rng(0 if seed is None else seed)
+        return predictive_check(observations, self._draw(int(replicates), rng), statistic, rng).of_column(self.column)
+
+    @quiet
+    def loo(self, data: Any = None, **options: Any) -> PosteriorLoo:
+        """Score how well each row is predicted from the others. The arguments are as for `check`."""
+        return leave_one_out(
+            self.observations(data, **options), self._spread(int(min(_SLOW_DRAWS, self.distinct_draws)))
+        )
+
+    def chain_draws(self) -> dict[str, Array] | None:
+        """Where it was sampled by chains: their draws, one chain after another."""
+        return None
+
+    @quiet
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ holds them, with each row's log-likelihood if the rows are at hand and not too many.
+
+        Chains stay as they were run. Any other posterior gives 4,000 random draws, arranged as four chains.
+        """
+        chains = int(self.diagnostics["chains"]) if (draws := self.chain_draws()) else _EXPORTED_CHAINS
+        draws = draws or self._draw(_EXPORTED_CHAINS * _EXPORTED_DRAWS, own_rng())
+        groups = {"posterior": {name: draws[name] for name in self.params}}
+        with suppress(TypeError, ValueError):  # there are no rows, or they are not independent
+            observations = self.observations()
+            if np.all(observations.frequencies == 1) and len(next(iter(draws.values()))) * self.n <= 4 * _MOST_ENTRIES:
+                groups["log_likelihood"] = {"y": observations.row_logs(draws, slice(0, len(observations.values)))}
+        by_chain = {g: {n: v.reshape(chains, -1, *v.shape[1:]) for n, v in own.items()} for g, own in groups.items()}
+        labels = {name: self.labels(name) for name, own in groups["posterior"].items() if own.ndim == 2}
+        return inference_data(by_chain, {name: own for name, own in labels.items() if own})
+
+    def _distinct(self, index: Sequence[int]) -> bool:
+        """Whether an entry is not the mirror image of another."""
+        return list(index) == sorted(index)
+
+    def labels(self, name: str | None = None) -> Any:
         """Of the entries of a vector parameter."""
         return getattr(self.model, "levels", None) or getattr(self.model, "names", None)
 
@@ -230,10 +376,10 @@ class Posterior(Result):
 
     def entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
         """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""
-        marginal, labels = self.params[name], self.labels()
+        marginal, labels = self.params[name], self.labels(name)
         columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), 0.95, "central")])
         for index in np.ndindex(columns.shape[1:]):
-            if list(index) == sorted(index):
+            if self._distinct(index):
                 yield ", ".join(str(labels[i] if labels else i) for i in index), columns[:, *index].tolist()
 
     def _parts(self) -> list[Part]:
@@ -243,7 +389,7 @@ class Posterior(Result):
                 error = np.fmin(numbers[1], (numbers[3] - numbers[2]) / 4)
                 rows.append([f"{name}[{place}]" if place else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [
-            Heading(f"{type(self.model).__name__}, posterior after {self._seen} ({self.method})"),
+            Heading(f"{self.title}, posterior after {self._seen} ({self.method})"),
             Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),
         ]
         if len(rows) > _MOST_SHOWN:
@@ -251,11 +397,10 @@ class Posterior(Result):
         for name, marginal in self.params.items():
             if isinstance(marginal, Family) and not np.isfinite(marginal.mean):
                 parts.append(f"The tail of {name} is too heavy for a mean. Its median is {marginal.median:.6g}.")
-        if not self.has_evidence:
-            parts.append(f'The prior is "{self.prior}", which is improper and so has no evidence.')
-        else:
-            parts.append(f"log evidence {self.log_evidence:.3f}")
-        parts += weighting_parts(self.n, self.weighting)
+        if self.defaults:
+            chosen = [f"{name}: {prior:.3g}" for name, prior in list(self.defaults.items())[:_MOST_SHOWN]]
+            parts.append(f"Weak priors, scaled by the data and cut to each range. {'; '.join(chosen):.1500}.")
+        parts += self._evidence_parts() + weighting_parts(self.n, self.weighting)
         if self.n_missing:
             parts.append(f"Left out as missing: {count(self.n_missing)}.")
         return parts + self.notes
@@ -278,7 +423,7 @@ def _answers(function: Callable[[Sequence[Any]], Any], posteriors: Sequence[Post
     def one_by_one(draws: list[dict[str, Array]], indices: Iterable[int]) -> Array:
         return np.array([function(members(draws, index)) for index in indices], float)
 
-    if all(isinstance(own.model, Family) for own in posteriors):
+    if all(own._is_stackable for own in posteriors):
         draws = draws_of(_DRAWS)
         checked = one_by_one(draws, checked_members(_DRAWS))
         with suppress(TypeError, ValueError, IndexError):  # a held parameter may have a value for each row

@@ -82,7 +82,7 @@ class DirichletPosterior(Conjugate):
         self.joint = Dirichlet(self._alpha + self._counts, names=self.labels())
         self.params = {"probs": self.joint}
 
-    def labels(self) -> Any:
+    def labels(self, name: str | None = None) -> Any:
         return self._levels if type(self.model) is Categorical else self.model.names
 
     def _member(self, values: Any) -> Any:

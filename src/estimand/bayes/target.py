@@ -1,87 +1,32 @@
 """A univariate model's log posterior, at many points at once, in coordinates that have no bounds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from estimand.bayes.result import improper
-from estimand.data.fold import BLOCK, spans
-from estimand.data.rows import Kind, Term
-from estimand.engine.programs import log_probability
+from estimand.data.rows import Kind
+from estimand.engine.stacked_likelihood import StackedLikelihood, Terms
+from estimand.engine.target import Target, differenced
 from estimand.families.constraints import Constraint
 from estimand.families.exponential import information_of
 from estimand.families.multivariate.wishart import NormalGamma
 from estimand.model.chart import Chart
+from estimand.model.holes import own_name
 from estimand.model.priors import priors_of
-from estimand.numerics.quadrature import NotADensityError, log_sum
+from estimand.numerics.hamiltonian import Gradient
+from estimand.numerics.peaks import Mode
+from estimand.numerics.quadrature import log_sum
 from estimand.numerics.types import Array, Value
 
-# Terms of one kind, each with the step of its rounding. Their `held` has every value that the model holds.
-Terms = list[tuple[Term, float]]
 LogPrior = Callable[[Mapping[str, Array]], Value]
 
 # Each way to spell the spread, as a power of the precision.
 POWERS = {"precision": 1.0, "variance": -1.0, "sd": -0.5}
-_BLOCK_ROWS = 1024
-# Where a truncation's range is less likely than this, in logs, dividing by it leaves only rounding.
-_MOST_CANCELLED = 1e13
 # Nearer to zero, floats begin to lose their digits.
 _TINY = 1e-300
-
-
-def merged(terms: Terms) -> Terms:
-    """Terms of the same kind as one, so that many small updates cost no more than one large one."""
-    groups: dict[Any, list[Term]] = {}
-    for term, step in terms:
-        groups.setdefault((term.kind, step), []).append(term)
-
-    def joined(group: list[Term], parts: list[Value]) -> Array:
-        if all(np.ndim(part) == 0 and part == parts[0] for part in parts):
-            return parts[0]
-        return np.concatenate([np.broadcast_to(p, len(t.weights)) for t, p in zip(group, parts, strict=True)])
-
-    found = []
-    for (kind, step), group in groups.items():
-        columns = tuple(joined(group, list(parts)) for parts in zip(*(term.columns for term in group), strict=True))
-        held = {name: joined(group, [term.held[name] for term in group]) for name in group[0].held}
-        found.append((Term(kind, columns, np.concatenate([term.weights for term in group]), False, held), step))
-    return found
-
-
-def _blocks(term: Term) -> Iterator[Term]:
-    def cut(value: Value) -> Value:
-        return value[span] if np.ndim(value) else value
-
-    for span in spans(len(term.weights), _BLOCK_ROWS):  # noqa: B007
-        held = {name: cut(value) for name, value in term.held.items()}
-        yield Term(term.kind, tuple(map(cut, term.columns)), cut(term.weights), False, held)
-
-
-def terms_loglik(model: Any, terms: Terms, values: Mapping[str, Array]) -> Array:
-    total, cancelled = np.zeros((2, len(next(iter(values.values())))))
-    # Blocks have many points as well as many rows, so that what depends on a row alone is seldom computed again.
-    for term, step in ((part, step) for whole, step in terms for part in _blocks(whole)):
-        for span in spans(len(total), BLOCK // 2 // len(term.weights)):
-            member = model.unchecked(term.held | {n: v[span, None] for n, v in values.items()}, model.spelling)
-            if term.kind is Kind.SUMMARY:
-                wraps = enumerate(statistic.wrap for statistic in model.sufficient_statistics())
-                logs = member.mean_logpdf_from(*(wrap(1.0, *term.columns[2 * i : 2 * i + 2]) for i, wrap in wraps))
-            elif term.kind is Kind.EXACT and model.moves_support():
-                logs = member.logpdf_anywhere(term.columns[0])
-            else:
-                try:
-                    logs = log_probability(member, term.kind, term.columns, np.float64(step))
-                except NotADensityError:
-                    logs = np.nan
-            logs = logs * term.weights
-            if (is_window := term.weights < 0).any():
-                # A range that is impossible for the truncation is impossible for the rows too.
-                logs = np.where(is_window & (logs == np.inf), -np.inf, logs)
-                cancelled[span] += logs[..., is_window].sum(axis=-1)
-            total[span] += logs.sum(axis=-1)
-    return np.where(cancelled > _MOST_CANCELLED, np.nan, total)
 
 
 def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
@@ -135,7 +80,9 @@ class Space:
 
     def __init__(self, model: Any, prior: Any, ends: tuple[float, float], guess: Mapping[str, Value]) -> None:
         self.model, self.priors, self._prior = model, priors_of(model), prior
-        self._period = model.period if model.circular and "mean" in model.holes else None
+        # The holes that are places on a circle.
+        self._angles = [name for name in model.holes if model.circular and own_name(name) == "mean"]
+        self._period = next((value for name, value in model.given.items() if own_name(name) == "period"), np.nan)
         self.ranges = {name: self._range(name, ends, guess) for name in model.holes}
 
     @cached_property
@@ -162,7 +109,7 @@ class Space:
 
     def _range(self, name: str, ends: tuple[float, float], guess: Mapping[str, Value]) -> Constraint:
         model, prior = self.model, self.priors.get(name)
-        if self._period and name == "mean":
+        if name in self._angles:
             if prior and prior.constraint.high - prior.constraint.low < self._period:
                 return Constraint(prior.constraint.low, prior.constraint.high)
             return Constraint(guess[name] - self._period / 2, guess[name] + self._period / 2)
@@ -183,9 +130,9 @@ class Space:
 
     def points(self, values: Mapping[str, Array], room: float) -> Array:
         """A value that is not strictly inside its range is moved in: an edge by `room`, others by the end's size."""
-        if self._period:
-            low = self.ranges["mean"].low
-            values = {**values, "mean": low + (values["mean"] - low) % self._period}
+        for name in self._angles:
+            low = self.ranges[name].low
+            values = {**values, name: low + (values[name] - low) % self._period}
         points = self.chart.point(values).T
         inside = []
         for name, allowed in self.ranges.items():
@@ -198,7 +145,7 @@ class Space:
         total = self._rest(values) + self.chart.log_jacobian(points.T)
         for name, allowed in self.ranges.items():
             value, prior = values[name], self.priors.get(name)
-            if prior and self._period and name == "mean" and not prior.dist.circular:
+            if prior and name in self._angles and not prior.dist.circular:
                 first, last = (prior.quantile(np.array([1e-9, 1 - 1e-9])) - allowed.low) // self._period
                 turns = np.unique(np.rint(np.linspace(first - 1, last + 1, 400)))
                 share = max((last - first + 3) / len(turns), 1.0)
@@ -211,3 +158,47 @@ class Space:
                 is_inside |= np.isfinite(value) & (abs(value) > _TINY)
             total = np.where(is_inside, total, np.nan)
         return total
+
+
+class FamilyTarget(Target):
+    """`earlier` is an exact posterior that had the first of the data."""
+
+    is_precise = True
+    modes: list[Mode]
+    # Where users know other values than the holes.
+    reported: Callable[[Array], dict[str, Array]] | None = None
+
+    def __init__(self, space: Space, terms: Terms, earlier: Any = None) -> None:
+        self.space, self.chart, self._earlier = space, space.chart, earlier
+        self._likelihood = StackedLikelihood(space.model, terms)
+        self.cost = self._likelihood.rows * len(space.ranges)
+
+    def _of_earlier(self, values: Mapping[str, Array]) -> Value:
+        return 0.0 if self._earlier is None else self._earlier._loglik(self.space.model.filled(values))
+
+    def loglik(self, values: Mapping[str, Array]) -> Array:
+        return self._likelihood(values) + self._of_earlier(values)
+
+    def _before(self, points: Array) -> Array:
+        """The log density before the terms."""
+        prior = self.space.log_prior(points, values := self.space.values(points))
+        return np.where(prior == -np.inf, prior, prior + self._of_earlier(values))
+
+    def log_density(self, points: Array) -> Array:
+        found = (before := self._before(points)) + self._likelihood(self.space.values(points))
+        return np.where(before == -np.inf, before, np.where(found == np.inf, np.nan, found))
+
+    def gradient(self, scales: Array) -> Gradient:
+        before, likelihood = differenced(self._before, scales), self._likelihood.gradient(self.space.ranges)
+
+        def gradient(points: Array) -> tuple[Array, Array]:
+            (first, pull), (second, slopes) = before(points), likelihood(points)
+            return first + second, pull + slopes
+
+        return gradient
+
+    def peaks(self) -> list[Mode]:
+        return self.modes
+
+    def values(self, points: Array) -> dict[str, Array]:
+        return (self.reported or self.space.values)(points)

@@ -1,80 +1,57 @@
-"""The posterior of a multivariate family whose priors or gaps leave it no conjugate one, by importance sampling."""
+"""The posterior of a multivariate family whose priors or gaps leave it no conjugate one."""
 
 import copy
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.bayes.approximate import Numerical
 from estimand.bayes.conjugate import Conjugate
-from estimand.bayes.gaps import (
-    Pattern,
-    by_pattern,
-    merged,
-    normal_loglik,
-    pattern_scatters,
-    precision_of,
-    rough_estimate,
-    student_loglik,
-    too_many_gaps,
-)
+from estimand.bayes.draws import Drawn
 from estimand.bayes.reading import only_weights
-from estimand.bayes.result import RUNAWAY_SHARE, Posterior
-from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.bayes.result import Posterior
+from estimand.data.matrix import Matrix, Scatter
 from estimand.data.reading import read_matrix
-from estimand.data.tallies import count_tallies, log_share_sums
+from estimand.engine.target import Target
 from estimand.errors import DataError
-from estimand.families.base import shape_of
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
 from estimand.families.marginals import InverseWishart
 from estimand.families.mixture import JointMixture
-from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import NormalWishart, Wishart
+from estimand.methods.vectors.stacked import (
+    MATRICES,
+    BatchLoglik,
+    Pattern,
+    by_pattern,
+    composition_loglik,
+    merged,
+    normal_loglik,
+    pattern_scatters,
+    precision_in,
+    precision_of,
+    rough_estimate,
+    rough_values,
+    student_rows_loglik,
+    too_many_gaps,
+    within_floats,
+)
 from estimand.model.chart import Chart
 from estimand.model.priors import Prior, cut_prior
 from estimand.model.transforms import DefiniteMatrix, Entries, Transform
-from estimand.numerics.linalg import Factor, SingularError
-from estimand.numerics.special import log_gamma_ratio
-from estimand.numerics.types import Array, Seed, Value
+from estimand.numerics.peaks import LogDensity, Mode, find_modes
+from estimand.numerics.types import Array
 from estimand.results.table_fit import rows_left_out
 
 _MOST_COORDINATES = 30
 _MOST_ENTRIES = 1 << 20
 _MOST_STARTS = 32
 _MEMBERS = 2048
-_MATRICES = ("cov", "precision", "shape")
-# The furthest that a root's coordinates go, on its diagonal and off it. Beyond them its square is singular in floats.
-_MOST_LOG, _MOST_ENTRY = 15.0, 1e6
-
-# The log-likelihood of one batch, from every parameter stacked along a first axis.
-_Loglik = Callable[[Mapping[str, Array]], Array]
-
-
-class Drawn:
-    """A vector's or a matrix's marginal, as weighted draws."""
-
-    def __init__(self, draws: Array, weights: Array) -> None:
-        self._draws, self._weights, self.dim = draws, weights, draws.shape[-1] if draws.ndim > 1 else 1
-        self.mean = self._expect(draws)
-        self.variance = np.where(np.isfinite(self.mean), self._expect(np.square(draws - self.mean)), abs(self.mean))[()]
-        self.sd = np.sqrt(self.variance)
-
-    def _expect(self, values: Array) -> Value:
-        """Infinite where one draw among so many outweighs the rest."""
-        terms = (values.T * self._weights).T
-        total, most = terms.sum(axis=0), RUNAWAY_SHARE * np.abs(terms).sum(axis=0)
-        return total + np.where(terms.max(axis=0) > most, np.inf, 0) - np.where(-terms.min(axis=0) > most, np.inf, 0)
-
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
-        return self._draws[np.random.default_rng(seed).choice(len(self._weights), shape_of(size), p=self._weights)]
 
 
 class _DiagonalFirst(DefiniteMatrix):
@@ -86,21 +63,9 @@ class _DiagonalFirst(DefiniteMatrix):
         return np.r_[index, rows], np.r_[index, columns]
 
 
-def _within_floats(chart: Chart, points: Array) -> Array:
-    most = np.full(chart.size, np.inf)
-    for name, hole in chart.holes.items():
-        if isinstance(hole, DefiniteMatrix):
-            most[chart.places[name]] = np.where(hole.on_diagonal, _MOST_LOG, _MOST_ENTRY)
-    return np.clip(points, -most, most) if np.any(np.abs(points) > most) else points
-
-
-def _precision(values: Mapping[str, Array]) -> Array:
-    return values["precision"] if "precision" in values else precision_of(values["cov"])
-
-
 def _of_scatters(scatters: Mapping[Pattern, Scatter], prior: Any, values: Mapping[str, Array]) -> Array:
     """With what `prior=` gave, since that needs the same inverse."""
-    mean, precision = values["mean"], _precision(values)
+    mean, precision = values["mean"], precision_in(values)
     loglik = normal_loglik(scatters, mean, precision)
     if prior is None or prior == "flat":
         return loglik
@@ -110,35 +75,17 @@ def _of_scatters(scatters: Mapping[Pattern, Scatter], prior: Any, values: Mappin
     return loglik + jacobian + (prior.logpdf(mean, precision) if isinstance(prior, NormalWishart) else -power / 2)
 
 
-def _of_student_rows(blocks: Mapping[Pattern, Block], values: Mapping[str, Array]) -> Array:
-    return student_loglik(blocks, values["df"], values["loc"], precision_of(values["shape"]))
+class _VectorTarget(Target):
+    is_precise, has_plain_coordinates = True, False
 
+    def __init__(self, chart: Chart, density: LogDensity, modes: list[Mode], rows: int) -> None:
+        self.chart, self._density, self._modes, self.cost = chart, density, modes, rows * chart.size
 
-def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:
-    alpha = values["alpha"]
-    return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
+    def log_density(self, points: Array) -> Array:
+        return self._density(points)
 
-
-def _of_counts(tallies: Any, values: Mapping[str, Array]) -> Array:
-    own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
-    whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
-    return tallies.log_arrangements + own - whole
-
-
-def _guesses(scatter: Scatter) -> dict[str, Array]:
-    guesses = {"mean": scatter.mean[None]}
-    cov = (scatter.products + np.diag(scatter.products.diagonal()) / scatter.n) / scatter.n
-    with suppress(SingularError):
-        guesses |= {"cov": cov, "shape": cov, "precision": Factor.of(cov).precision}
-    return guesses
-
-
-def _composition(model: Any, matrix: Matrix) -> tuple[_Loglik, float]:
-    if isinstance(model, Dirichlet):
-        n, sums = log_share_sums(matrix)
-        return partial(_of_shares, n, sums), n
-    tallies = count_tallies(matrix, model.n)
-    return partial(_of_counts, tallies), tallies.n
+    def peaks(self) -> list[Mode]:
+        return self._modes
 
 
 class VectorPosterior(Numerical):
@@ -153,9 +100,9 @@ class VectorPosterior(Numerical):
             raise ValueError(f"prior={prior!r} is not available for {model!r:.200}; give each parameter a proper prior")
         for name, stated in model.priors.items():
             vector = Family if name == "df" else Family | MultivariateNormal | MultivariateT
-            if not isinstance(stated, Wishart if name in _MATRICES else Family if name == "alpha" else vector):
+            if not isinstance(stated, Wishart if name in MATRICES else Family if name == "alpha" else vector):
                 raise ValueError(f"{type(stated).__name__} cannot be the prior on {type(model).__name__}'s {name}")
-        self._batches: list[_Loglik] = []
+        self._batches: list[BatchLoglik] = []
         self.width, self._rows = model.dim, 1
         # The root of the matrix against which one that is estimated is measured.
         self.anchor: Array | None = None
@@ -167,6 +114,7 @@ class VectorPosterior(Numerical):
         """A multivariate Normal's exact posterior, and then rows that lack some entries."""
         found = cls(exact.model, None)
         found.prior, found.n, found.n_missing, found.width = exact.prior, exact.n, exact.n_missing, matrix.width
+        found.effort = exact.effort
         if found._chart.size > _MOST_COORDINATES:
             raise too_many_gaps(f"{_MOST_COORDINATES} parameters, which is a mean and a covariance of six columns")
         found._scatters = {} if exact.statistics is None else {(): exact.statistics}
@@ -178,7 +126,7 @@ class VectorPosterior(Numerical):
         return cut_prior(stated, Constraint(allowed.low), name) if isinstance(stated, Family) else stated
 
     def _hole(self, name: str) -> Constraint | Transform:
-        if name in _MATRICES:
+        if name in MATRICES:
             return _DiagonalFirst(np.eye(self.width) if self.anchor is None else self.anchor)
         allowed = prior.constraint if isinstance(prior := self._prior(name), Prior) else real
         return allowed if name == "df" else Entries(allowed, self.width)
@@ -189,12 +137,12 @@ class VectorPosterior(Numerical):
 
     def _values(self, points: Array) -> dict[str, Array]:
         chart = self._chart
-        return chart.values(_within_floats(chart, points).T)
+        return chart.values(within_floats(chart, points).T)
 
     def _log_density(self, points: Array) -> Array:
         chart, priors, found = self._chart, {name: self._prior(name) for name in self.model.holes}, []
         for block in np.array_split(points, len(points) * self._rows * self.width // _MOST_ENTRIES + 1):
-            values = chart.values((kept := _within_floats(chart, block)).T)
+            values = chart.values((kept := within_floats(chart, block)).T)
             logs = [prior.logpdf(values[name]) for name, prior in priors.items() if prior is not None]
             total = chart.log_jacobian(kept.T) + sum(own.sum(axis=1) if own.ndim > 1 else own for own in logs)
             total = total + sum(loglik(self.model.held | values) for loglik in self._batches)
@@ -204,7 +152,7 @@ class VectorPosterior(Numerical):
     def _start(self, name: str, guesses: dict[str, Array]) -> Array:
         """A row for the prior's typical value, and one for each guess."""
         size = Chart({name: self._hole(name)}).size
-        if name in _MATRICES:
+        if name in MATRICES:
             return np.zeros((1, size))
         if (prior := self._prior(name)) is None:
             return np.vstack([getattr(self.prior, "mean", guesses[name]), guesses[name]])
@@ -232,11 +180,12 @@ class VectorPosterior(Numerical):
             return np.fmax(self._log_density(starts), -np.inf).max()
 
         # A matrix is measured against the likeliest of the prior's, the batch's, and the one that served before.
-        for name in set(self.model.holes) & set(_MATRICES):
+        for name in set(self.model.holes) & set(MATRICES):
             typical = self._typical_matrix(name, guesses)
             units = [np.linalg.cholesky(matrix) for matrix in (typical, guesses.get(name, typical))]
             self.anchor = max([*units, units[0] if self.anchor is None else self.anchor], key=height)
-        self._sample_by_importance(self._log_density, self._peaks(self._log_density, starts))
+        modes = self._checked(find_modes(self._log_density, starts))
+        self._integrated(_VectorTarget(self._chart, self._log_density, modes, self._rows))
         self.params = self.marginals()
 
     def marginals(self) -> dict[str, Drawn]:
@@ -258,7 +207,7 @@ class VectorPosterior(Numerical):
         if isinstance(self.model, MultivariateNormal | MultivariateT):
             guesses = found._add_elliptical(matrix)
         else:
-            loglik, n = _composition(self.model, matrix)
+            loglik, n = composition_loglik(self.model, matrix)
             found._batches, found.n, guesses = [*self._batches, loglik], self.n + n, {}
             found.n_missing += rows_left_out(matrix, np.any)
         found._integrate(guesses)
@@ -269,12 +218,12 @@ class VectorPosterior(Numerical):
         self._scatters = merged(self._scatters, batch := pattern_scatters(matrix), Scatter.merge)
         self.n += sum(scatter.n for scatter in batch.values())
         self.n_missing += rows_left_out(matrix, np.all)
-        guesses = _guesses(rough_estimate(self._scatters))
+        guesses = rough_values(rough_estimate(self._scatters))
         if isinstance(self.model, MultivariateNormal):
             self._batches = [partial(_of_scatters, self._scatters, self.prior)]
             return guesses
         rows = matrix.copy().block(slice(None))
-        self._batches = [*self._batches, partial(_of_student_rows, dict(by_pattern(rows)))]
+        self._batches = [*self._batches, partial(student_rows_loglik, dict(by_pattern(rows)))]
         # A t can have a peak at each cluster of rows.
         some = rows.columns.T[:: len(matrix) // _MOST_STARTS + 1]
         earlier = self._centres.reshape(-1, matrix.width)

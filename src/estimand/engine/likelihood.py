@@ -255,13 +255,16 @@ def _log_probabilities(dist: Family, term: Term, step: Value) -> Array:
 
 
 def row_log_likelihoods(dist: Family, rows: Rows, lattice: Lattice | None) -> Array:
-    """What one observation from each row adds to the log-likelihood."""
+    """What one observation from each row adds to the log-likelihood. A column of members gives a row for each."""
     # Each term then carries the numbers of its rows, and truncation has one for every row.
-    numbered, logs = replace(rows, weights=None, held=rows.held | {"": np.arange(len(rows))}), np.zeros(len(rows))
+    numbered, logs = (
+        replace(rows, weights=None, held=rows.held | {"": np.arange(len(rows))}),
+        np.zeros((*dist.batch_shape[:-1], len(rows))),
+    )
     for term in numbered.terms(lattice):
         held, step = dict(term.held), np.float64(lattice.step if lattice else 0)
         numbers = held.pop("")
-        logs[numbers] += term.weights * _log_probabilities(dist, term._replace(held=held), step)
+        logs[..., numbers] += term.weights * _log_probabilities(dist, term._replace(held=held), step)
     return logs
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from estimand.data.rows import Kind
 from estimand.families import numerical
 from estimand.families.base import Spelling
+from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.model.chart import Chart, Point
 from estimand.model.priors import Prior
@@ -21,6 +22,7 @@ from estimand.numerics.types import Array, Value
 TRACING_ERRORS = (UntraceableError, TypeError, ValueError, AttributeError)
 
 _Formula = Callable[[Family, Graph], tuple[list[Expr], Value]]
+_Expansion = Callable[[Value, list[Expr]], list[Value]]
 
 
 def log_probability(member: Family, kind: Kind, columns: Sequence[Value], step: Value) -> Value:
@@ -36,6 +38,11 @@ def log_probability(member: Family, kind: Kind, columns: Sequence[Value], step: 
     if kind is Kind.BETWEEN:
         return member.log_between(member.just_below(x), columns[1], columns[1] - x)
     return member.log_tails(member.just_below(x))[1] if kind is Kind.ABOVE else member.log_tails(x)[0]
+
+
+def summary_log_probability(member: Family, wraps: Sequence[Any], columns: Sequence[Value]) -> Value:
+    """What each row adds on average, from two columns for each sufficient statistic."""
+    return member.mean_logpdf_from(*(wrap(1.0, *columns[2 * i : 2 * i + 2]) for i, wrap in enumerate(wraps)))
 
 
 def compiled_for(family: type[Family], trace: Callable[[type[Family]], Program]) -> Program:
@@ -57,12 +64,14 @@ class Programs:
         held: tuple[str, ...],
         by_row: tuple[str, ...],
         priors: tuple[tuple[str, Prior], ...],
+        own_ranges: tuple[tuple[str, Constraint], ...] = (),
     ) -> None:
+        """With `own_ranges`, the coordinates are those of the model's own spelling, within these."""
         self.family, self.spelling, self.held, self.by_row, self.priors = family, spelling, held, by_row, dict(priors)
         pinned_down = (set(held) | self.priors.keys()) - set(family.setting_names)
-        preferred = family.searched_as
+        preferred = None if own_ranges else family.searched_as
         self.searched = preferred if preferred and pinned_down <= preferred.constraints.keys() else spelling
-        ranges = self.searched.constraints | {name: prior.constraint for name, prior in priors}
+        ranges = self.searched.constraints | {name: prior.constraint for name, prior in priors} | dict(own_ranges)
         self.chart = Chart({name: own for name, own in ranges.items() if name not in held})
         self.estimated = tuple(name for name in spelling.constraints if name not in held)
         self._programs: dict[Any, Program] = {}
@@ -74,7 +83,7 @@ class Programs:
     def point_of(self, member: Family) -> Array:
         return self.chart.point(member.spelled(self.searched))
 
-    def compile(self, formula: _Formula, differentiate: Callable[[Value, list[Expr]], list[Value]]) -> Program:
+    def compile(self, formula: _Formula, differentiate: _Expansion) -> Program:
         def trace(family: type[Family]) -> Program:
             graph = Graph()
             point = [graph.input(free=True) for _ in range(self.chart.size)]
@@ -84,27 +93,25 @@ class Programs:
 
         return compiled_for(self.family, trace)
 
-    def term(self, kind: Kind, all_ones: bool, wraps: tuple[Any, ...] = ()) -> Program:
-        """A term's sum, gradient and Hessian. Its inputs are the held values, weights, rounding step and columns."""
-        if (program := self._programs.get((kind, all_ones, wraps))) is not None:
+    def term(self, kind: Kind, all_ones: bool, wraps: tuple[Any, ...] = (), expand: _Expansion = taylor) -> Program:
+        """A term's sum and its derivatives. Its inputs are the held values, weights, rounding step and columns."""
+        if (program := self._programs.get((kind, all_ones, wraps, expand))) is not None:
             return program
 
         def formula(member: Family, graph: Graph) -> tuple[list[Expr], Value]:
             weights, step = graph.input(rows=True), graph.input()
             if kind is Kind.SUMMARY:
                 columns = [graph.input() for _ in range(2 * len(wraps))]
-                value = member.mean_logpdf_from(
-                    *(wrap(1.0, *columns[2 * i : 2 * i + 2]) for i, wrap in enumerate(wraps))
-                )
+                value = summary_log_probability(member, wraps, columns)
             else:
                 columns = [graph.input(rows=True) for _ in range(2 if kind is Kind.BETWEEN else 1)]
                 value = log_probability(member, kind, columns, step)
             return [weights, step, *columns], (value, weights)
 
         def summed(traced: tuple[Value, Expr], point: list[Expr]) -> list[Value]:
-            return [total(part, traced[1], all_ones=all_ones) for part in taylor(traced[0], point)]
+            return [total(part, traced[1], all_ones=all_ones) for part in expand(traced[0], point)]
 
-        return self._programs.setdefault((kind, all_ones, wraps), self.compile(formula, summed))
+        return self._programs.setdefault((kind, all_ones, wraps, expand), self.compile(formula, summed))
 
     @functools.cached_property
     def log_prior(self) -> Program:

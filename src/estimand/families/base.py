@@ -24,6 +24,8 @@ class Param:
     irregular: Literal["edge", "kink"] | None = None
     is_setting: bool = False
     default: Any = None
+    # Whether a setting may have a discrete prior, for a posterior to sum over.
+    takes_prior: bool = False
 
     def __get__(self, instance: object, owner: type) -> "Param | None":
         return self if instance is None else None
@@ -39,9 +41,9 @@ def param(constraint: Constraint = real, *, irregular: Literal["edge", "kink"] |
     return Param(constraint, irregular)
 
 
-def setting(constraint: Constraint | None = None, default: Any = None) -> Any:
+def setting(constraint: Constraint | None = None, default: Any = None, *, takes_prior: bool = False) -> Any:
     """Declare a value that is always given and never estimated. Without a constraint it may be any object."""
-    return Param(constraint, is_setting=True, default=default)
+    return Param(constraint, is_setting=True, default=default, takes_prior=takes_prior)
 
 
 class _Respelled:
@@ -160,6 +162,10 @@ class Distribution:
         for name in self.setting_names:
             declared = self.declared[name]
             value = declared.default if given.get(name) is None else given[name]
+            if declared.takes_prior and isinstance(value, Distribution):
+                values[name] = value
+                holes.append(name)
+                continue
             if declared.constraint and isinstance(value, Distribution):
                 raise TypeError(f"{title}'s {name} is given and never estimated, so it cannot have a prior")
             checked = declared.constraint and value is not None

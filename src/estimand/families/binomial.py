@@ -37,14 +37,17 @@ def _logistic(y: Array, wanted: Wanted) -> Callable[[Value], Sequence[Array] | N
     if wanted == "score":
         return lambda eta: [y - 1 / (1 + np.exp(-eta))]
     sign = y + y - 1.0
+    against = -sign
 
     def slopes(eta: Value) -> Sequence[Array] | None:
-        odds = np.exp(-(eta * sign))  # against what happened
+        odds = np.exp(eta * against)  # against what happened
         total = odds + 1.0
         if wanted == "loss":
             return [np.log(total)] if total.max() < np.inf else None
         miss = odds / total
-        return (np.log(total), miss * sign, miss / total) if miss.dot(miss) >= 0 else None
+        if not np.vdot(miss, miss) >= 0:
+            return None
+        return (np.log(total), miss * sign) if wanted == "gradient" else (np.log(total), miss * sign, miss / total)
 
     return slopes
 
@@ -107,7 +110,7 @@ class Bernoulli(FittedByMean):
 class Binomial(CountFamily, FittedByMean):
     """The successes in `n` trials, each with probability `p`. `n` may differ from row to row."""
 
-    n: Value = setting(_TRIALS)
+    n: Value = setting(_TRIALS, takes_prior=True)
     p: Value = param(probability)
     main = "p"
     support_advice = "give the number of successes, not their proportion"
@@ -148,7 +151,7 @@ class Binomial(CountFamily, FittedByMean):
 class BetaBinomial(CountFamily):
     """The successes in `n` trials whose shared probability is Beta(a, b). `n` may differ from row to row."""
 
-    n: Value = setting(_TRIALS)
+    n: Value = setting(_TRIALS, takes_prior=True)
     a: Value = param(positive)
     b: Value = param(positive)
     _: KW_ONLY

@@ -207,6 +207,11 @@ class Family(Distribution):
         return cls._quantile is not Family._quantile
 
     @classmethod
+    def states_mean(cls) -> bool:
+        """Whether the mean is a parameter or comes from a formula, and not from an integral."""
+        return cls._mean is not Family._mean or "mean" in cls.declared
+
+    @classmethod
     def states_mean_logpdf(cls) -> bool:
         """Whether the sufficient statistics give the likelihood too."""
         return hasattr(cls, "_mean_logpdf")

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from estimand.numerics.types import Array, Value
 
 # What a kernel is asked for: the loss and the score with the observed or the expected information, or the score alone.
-# For "loss" it may give the others too, after the loss.
-Wanted = Literal["observed", "expected", "score", "loss"]
+# For the "loss", or for that and the score, which is the "gradient", it may give the rest after them.
+Wanted = Literal["observed", "expected", "score", "loss", "gradient"]
 # From the responses, what is wanted and any `known` parameter to a function of the linear predictor that gives it, or
 # None if it would overflow.
 FastKernel = Callable[..., Callable[[Value], Sequence[Array] | None]]

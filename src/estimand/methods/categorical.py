@@ -91,6 +91,9 @@ class CategoricalFit(Fit[Categorical]):
         probs.flags.writeable = False
         return Categorical.unchecked({"probs": probs, "levels": self.levels})
 
+    def posterior_data(self) -> tuple[Any, dict[str, Any]]:
+        return list(self.levels), {"weights": as_frequencies(self.counts)}
+
     @property
     def _size(self) -> float:
         return self.n + self._extra.sum()

@@ -34,7 +34,8 @@ class Prior(NamedTuple):
 def cut_prior(dist: Distribution, allowed: Constraint, name: str) -> Prior:
     if not isinstance(dist, Family) or dist.support.whole or dist.holes or dist.batch_shape:
         raise ValueError(
-            f"the prior on {name} must be one continuous distribution with all its parameters, not {dist!r}"
+            f"the prior on {name} must be one continuous distribution with all its parameters, not {dist!r}; "
+            "a discrete one is for es.posterior of one family"
         )
     with np.errstate(all="ignore"):
         low, high = (-np.inf, np.inf) if dist.circular else map(float, dist.support_ends())
@@ -52,6 +53,10 @@ def priors_of(model: Distribution) -> dict[str, Prior]:
     if model.formulas:
         raise TypeError(f"{model!r} has a formula, so it is a model for es.regress")
     constraints, title = model.spelling.constraints, type(model).__name__
+    if counted := [name for name in model.priors if name not in constraints]:
+        raise ValueError(
+            f"{title}'s {counted[0]} is a whole number, so its prior must be discrete, and is for es.posterior"
+        )
     priors = {name: cut_prior(dist, constraints[name], f"{title}'s {name}") for name, dist in model.priors.items()}
     if getattr(model, "circular", False) and "mean" in priors and not priors["mean"].dist.circular:
         priors["mean"] = priors["mean"]._replace(period=float(np.mean(model.given["period"])))

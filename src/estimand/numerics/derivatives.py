@@ -189,6 +189,11 @@ class Differentiator:
         return functools.reduce(_plus, map(times, rule(node, *node.args), inner))
 
 
+def first_order(value: Value, variables: Sequence[Expr]) -> list[Value]:
+    """The value and its first derivatives."""
+    return [value, *(Differentiator(variable)(value) for variable in variables)]
+
+
 def taylor(value: Value, variables: Sequence[Expr]) -> list[Value]:
     """The value, its k first derivatives and its k x k second derivatives, in one flat list."""
     along = [Differentiator(variable) for variable in variables]

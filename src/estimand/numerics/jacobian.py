@@ -90,6 +90,14 @@ class Differenced:
         values = np.array(self._function(point), dtype=float)  # a copy, in case the function reuses its buffer
         return values if values.shape == (self.length,) else np.broadcast_to(values, self.length)
 
+    def stacked_values(self, points: Array) -> Array:
+        """With a row for each row of `points`."""
+        return np.array([self.values(point) for point in points])
+
+    def stacked_sums(self, points: Array, weights: Array) -> Array:
+        """For each point, the sums of its slopes times its own row of `weights`."""
+        return np.array([self.slopes(point)[1] @ own for point, own in zip(points, weights, strict=True)])
+
     def take(self, rows: Any, length: int) -> "Differenced":
         return Differenced(lambda point: self.values(point)[rows], length)
 
@@ -133,6 +141,15 @@ class Traced(Differenced):
         self.cornered, self.may_have_corners = programs.cornered, bool(programs.cornered)
         value, self._slopes = programs.values.bind(*columns), programs.slopes.bind(*columns)
         super().__init__(lambda point: value(point)[0], length)
+
+    def stacked_values(self, points: Array) -> Array:
+        return self._function(list(points.T[..., None])) + np.zeros((len(points), self.length))
+
+    def stacked_sums(self, points: Array, weights: Array) -> Array:
+        sums = np.transpose([(slope * weights).sum(axis=1) for slope in self._slopes(list(points.T[..., None]))[1:]])
+        if (is_lost := ~np.isfinite(sums).all(axis=1) & np.isfinite(weights).all(axis=1)).any():
+            sums[is_lost] = super().stacked_sums(points[is_lost], weights[is_lost])
+        return sums
 
     def take(self, rows: Any, length: int) -> "Traced":
         return Traced(self._programs, [column[rows] for column in self._columns], length)

@@ -72,7 +72,7 @@ REGISTRY = {
     "methods.kriging.sites:Measurements": Listing("kriging rows"),
     "methods.kriging.sites:Summary": Listing("kriging summary"),
     "bayes.grid:Grid": Listing("grid"),
-    "bayes.importance:Importance": Listing("weighted draws"),
+    "bayes.draws:WeightedDraws": Listing("weighted draws"),
     "bayes.rates:Tally": Listing("tally"),
     "bayes.shares:Counts": Listing("counts"),
     "bayes.target:Space": Listing("parameter space"),

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimand.data.censoring import Censoring, censoring_of
 from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled
+from estimand.errors import DataError, needs_data
 from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity
 from estimand.results.estimated import Estimated, Question
 from estimand.results.intervals import means_the_same
@@ -23,6 +24,10 @@ from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.surface import Surface
+
+if TYPE_CHECKING:
+    from estimand.bayes.result import Posterior
+    from estimand.results.posterior_model import PosteriorModel
 
 Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 
@@ -275,6 +280,35 @@ class Fit(Estimated, Generic[Fitted_co]):
 
     def _design_effect(self, quantity: Quantity, method: str) -> float:
         return 1.0 if self._sandwich is None else self._sandwich.design_effect(quantity)
+
+    def posterior(self, prior: Any = None, *, draws: int | None = None, seed: Seed = None) -> "Posterior":
+        """The posterior of this model's parameters, given the same rows and any priors that it was fitted with.
+
+        Args:
+            prior: For the parameters that have none: "weak", or as for `es.posterior`. A dict gives priors by name.
+            draws: The least effective number of draws, where the posterior is sampled. By default, from 1,000 to
+                60,000, as their cost allows.
+            seed: For other draws. Without one they repeat.
+
+        Raises:
+            NoEstimateError: The posterior is improper.
+            EstimationError: It could not be computed reliably.
+        """
+        from estimand.bayes.posterior import posterior_of_fit
+
+        return posterior_of_fit(self, prior, draws, seed)
+
+    def posterior_model(self) -> "PosteriorModel | None":
+        """What the posterior needs of a fit with covariates. Any other has only `posterior_data`."""
+        return None
+
+    def posterior_data(self) -> tuple[Any, dict[str, Any]]:
+        """The data and the options, as `es.posterior` takes them."""
+        if self.lacks_data:
+            raise needs_data("a posterior")
+        if not self.has_values:
+            raise DataError("this fit has only a summary of its rows; a stream has a posterior() of its own")
+        return self.fitted_sample, {}
 
     def check_testable(self) -> None:
         """Refuse if this fit can be on neither side of a likelihood-ratio test."""

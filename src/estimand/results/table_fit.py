@@ -90,6 +90,9 @@ class TableFit(Fit):
     def fitted_table(self) -> Matrix:
         return self._rows()
 
+    def posterior_data(self) -> tuple[Any, dict[str, Any]]:
+        return self._rows(), {}
+
     @property
     def column_names(self) -> Names:
         return self.dist.names or self._matrix.names

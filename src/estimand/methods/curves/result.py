@@ -199,12 +199,22 @@ class Curve(Regression):
 
         The arguments are as for `predict`. A number, or a single value for each column, gives one distribution.
         """
+        return Fitted(self, *self.new_rows(x, trials=trials, precision_weights=precision_weights))
+
+    def posterior_model(self) -> Any:
+        from estimand.methods.regression.posterior import RegressionPosteriorModel
+
+        return RegressionPosteriorModel(self, self.written.title, self.written.held)
+
+    def new_rows(self, x: Any, *, trials: Any = None, precision_weights: Any = None) -> tuple[NewRows, bool]:  # type: ignore[override]
         is_columns = isinstance(x, tuple) and isinstance(getattr(self._design.dense, "x", None), tuple)
-        is_single = not any(map(np.ndim, x.values() if isinstance(x, Mapping) else x if is_columns else [x]))
+        is_single = x is not None and not any(
+            map(np.ndim, x.values() if isinstance(x, Mapping) else x if is_columns else [x])
+        )
         x = tuple(np.broadcast_arrays(*map(np.atleast_1d, x))) if is_columns else x
         rows = self._new_rows(x, trials, precision_weights)[0]
         refuse_missing(rows.rows, rows.length)
-        return Fitted(self, rows, is_single)
+        return rows, is_single
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:

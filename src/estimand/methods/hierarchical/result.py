@@ -327,6 +327,11 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         formula = self.inputs.formula_of(self.solution.model, chosen.predictor)
         return pd.DataFrame(curve_of(self.solution, formula, chosen, level))
 
+    def posterior_model(self) -> Any:
+        from estimand.methods.hierarchical.posterior import JointPosteriorModel
+
+        return JointPosteriorModel(self)
+
     def _like(self, solution: Any) -> "HierarchicalRegression":
         return HierarchicalRegression(solution, self.inputs, self.prior).of_column(self.column)
 

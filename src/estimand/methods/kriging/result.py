@@ -185,6 +185,11 @@ class Kriging(Fit):
         trend = {} if self.inputs.mean_is_constant else self.coef
         return {name: (value, self.coef_stderr[name]) for name, value in trend.items()}
 
+    def posterior_model(self) -> Any:
+        from estimand.methods.kriging.posterior import KrigingPosteriorModel
+
+        return KrigingPosteriorModel(self)
+
     def check_testable(self) -> NoReturn:
         raise TypeError(
             "kriging has no likelihood-ratio test: groups drop the correlation between them, and a simpler kernel or"

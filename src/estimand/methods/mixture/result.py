@@ -1,6 +1,6 @@
 """What fitted mixtures of numbers and of vectors share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +21,48 @@ if TYPE_CHECKING:
 _FAINT_SHARE = 0.3
 
 Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
+
+
+def layout_of(model: Any) -> dict[str, tuple[str, list[int] | int]]:
+    """For each reported name, the components' own name for it and the component or components that have it."""
+    parts, layout = model.components, {}
+    for j, part in enumerate(parts):
+        for name in part.spelling.constraints:
+            alike = all(name in p.spelling.constraints and (name in p.holes) == (name in part.holes) for p in parts)
+            layout[name if alike else f"{name}[{j}]"] = (name, list(range(len(parts))) if alike else j)
+    return layout
+
+
+def estimated_names(model: Any) -> list[str]:
+    free = [name for name, (own, which) in layout_of(model).items() if own in model.components[np.min(which)].holes]
+    return ["weights"] * ("weights" in model.holes and model.k > 1) + free
+
+
+def by_reported_name(model: Any, parts: Sequence[Mapping[str, Array]], weights: Any) -> dict[str, Array]:
+    """The estimated parameters, from each component's. Draws lie along the first axis, and components along the next."""
+    found, layout = {}, layout_of(model) | {"weights": ("weights", list(range(model.k)))}
+    for name in estimated_names(model):
+        own, which = layout[name]
+        values = weights if name == "weights" else [part.get(own) for part in parts]
+        found[name] = values[which] if isinstance(which, int) else np.stack([values[j] for j in which], axis=1)
+    return found
+
+
+def member_of(model: Any, values: Mapping[str, Any], entries_last: bool) -> Any:
+    """The mixture with these estimates, which have the components along their last axis or else their first."""
+    given: list[dict[str, Any]] = [{} for _ in model.components]
+    values = {
+        n: np.moveaxis(v, -1, 0) if entries_last and n in (*_alike(model), "weights") else v for n, v in values.items()
+    }
+    for name, (own, which) in layout_of(model).items():
+        for j in np.atleast_1d(which) if name in values else ():
+            given[j][own] = values[name] if isinstance(which, int) else values[name][j]
+    parts = (part.filled(own) for part, own in zip(model.components, given, strict=True))
+    return type(model).of_components(parts, values.get("weights", np.ones(1) if model.k == 1 else model.weights))
+
+
+def _alike(model: Any) -> list[str]:
+    return [name for name, (_, which) in layout_of(model).items() if isinstance(which, list)]
 
 
 class MixtureResult(FitByEM[Mixed_co]):
@@ -66,13 +108,7 @@ class MixtureResult(FitByEM[Mixed_co]):
 
     @cached_property
     def _layout(self) -> dict[str, tuple[str, list[int] | int]]:  # type: ignore[override]
-        """For each reported name, the components' own name for it and the component or components that have it."""
-        parts, layout = self._fitted_model.components, {}
-        for j, part in enumerate(parts):
-            for name in part.spelling.constraints:
-                alike = all(name in p.spelling.constraints and (name in p.holes) == (name in part.holes) for p in parts)
-                layout[name if alike else f"{name}[{j}]"] = (name, list(range(len(parts))) if alike else j)
-        return layout
+        return layout_of(self._fitted_model)
 
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
         return dist.components[index].given[name]
@@ -91,9 +127,7 @@ class MixtureResult(FitByEM[Mixed_co]):
 
     @property
     def _estimated(self) -> Sequence[str]:
-        model = self._fitted_model
-        free = [name for name, (own, which) in self._layout.items() if own in model.components[np.min(which)].holes]
-        return ["weights"] * ("weights" in model.holes and model.k > 1) + free
+        return estimated_names(self._fitted_model)
 
     def _slopes(self, dist_at: Any, point: Array, axes: Array) -> Array:
         """How the estimates, flattened, change along each of some steps of one standard error."""

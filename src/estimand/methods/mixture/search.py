@@ -104,10 +104,15 @@ def centre_of(part: Any) -> tuple[float, ...]:
     return centre_of(part.base) if isinstance(part, Wrapper) else ()
 
 
+def kinds_of(model: Any) -> list[Any]:
+    """Equal for the components that the model does not tell apart."""
+    alpha = getattr(model.weights, "alpha", model.weights)
+    return [(part, None if alpha is None else alpha[j]) for j, part in enumerate(model.components)]
+
+
 def stable_order(model: Any, dist: Any) -> Array:
     """Components that the model does not tell apart are put in the order of their centres."""
-    order, alpha = np.arange(model.k), getattr(model.weights, "alpha", model.weights)
-    kinds = [(part, None if alpha is None else alpha[j]) for j, part in enumerate(model.components)]
+    order, kinds = np.arange(model.k), kinds_of(model)
     for kind in set(kinds):
         places = [j for j in range(model.k) if kinds[j] == kind]
         order[places] = sorted(places, key=lambda j: centre_of(dist.components[j]))

@@ -346,11 +346,16 @@ class UnivariateSpace:
         return EMStep(self._moved_edges(following), values + fixed_values[0])
 
 
+def sensible_optima(model: Flat, sample: Sample, most: int = 4) -> list[dict[str, Value]]:
+    """The best peaks of the likelihood that are no spikes, from a search of some of the rows."""
+    space = UnivariateSpace(model, search_sample(sample))
+    optima = Multistart(space, space.cloud(1.0), own_rng()).run()[:most]
+    return [space.likelihood.member(optimum.point).spelled(model.standard_spelling) for optimum in optima]
+
+
 def _starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
-    space = UnivariateSpace(model, search_sample(Sample(points.rows)))
-    for optimum in Multistart(space, space.cloud(1.0), own_rng()).run()[:1]:
-        yield tuple(space.likelihood.member(optimum.point).spelled(model.standard_spelling).values())
+    yield from (tuple(values.values()) for values in sensible_optima(model, Sample(points.rows), 1))
 
 
 def flat_with_starts(model: Family) -> Family:

@@ -25,6 +25,12 @@ def pairs(count: int) -> list[tuple[int, int]]:
     return list(itertools.combinations_with_replacement(range(count), 2))
 
 
+def _result_count(what: Wanted, predictors: int) -> int:
+    return {"loss": 1, "score": predictors, "gradient": 1 + predictors}.get(
+        what, (predictors + 1) * (predictors + 2) // 2
+    )
+
+
 @functools.lru_cache(maxsize=256)
 def _program(form: Form, kind: Kind, has_precision: bool, what: Wanted, is_shortcut: bool) -> Program:
     """For the family's shortcut, `low` and `high` are its two columns."""
@@ -56,11 +62,11 @@ def _traced(form: Form, kind: Kind, has_precision: bool, what: Wanted, is_shortc
         value = log_probability(member, kind, (low, high), step)
     along = [Differentiator(eta) for eta in etas]
     scores = [derive(value) for derive in along]
-    information = [-along[j](scores[i]) for i, j in pairs(len(etas))]
+    information = [-along[j](scores[i]) for i, j in pairs(len(etas))] if what in ("observed", "expected") else []
     for (name, link), eta in zip(form.links.items(), etas, strict=False):
         if link is not natural_link(allowed := form.spelling.constraints[name]) and not link.for_probabilities:
             value = where((link.inverse(eta) > allowed.low) & (link.inverse(eta) < allowed.high), value, np.nan)
-    outputs = {"score": scores, "loss": [-value]}.get(what, [-value, *scores, *information])
+    outputs = scores if what == "score" else [-value, *scores, *information][: _result_count(what, len(etas))]
     return Program([*held.values(), low, high, precision, trials, step], etas, outputs)
 
 
@@ -107,11 +113,12 @@ class General:
             parts.append((which, term.is_window, self._bind(term, rows, which, what)))
 
         def slopes(etas: Sequence[Value]) -> Sequence[Array]:
-            count = len(etas)
-            results = np.zeros(({"score": count, "loss": 1}.get(what, (count + 1) * (count + 2) // 2), length))
+            # Several points are stacked along a first axis, with a column for each constant.
+            results = np.zeros((_result_count(what, len(etas)), *etas[0].shape[:-1], length))
             for which, is_window, run in parts:
-                for result, values in zip(results, run([eta[which] if eta.ndim else eta for eta in etas]), strict=True):
-                    result[which] = result[which] - values if is_window else values
+                own = [eta[..., which] if eta.shape[-1:] == (length,) else eta for eta in etas]
+                for result, values in zip(results, run(own), strict=True):
+                    result[..., which] = result[..., which] - values if is_window else values
             return list(results)
 
         return slopes
@@ -119,7 +126,7 @@ class General:
 
 def softmax(etas: Sequence[Value], length: int) -> Array:
     """Log probabilities, with a row for each level. The first level's predictor is zero."""
-    logs = np.zeros((len(etas) + 1, length))
+    logs = np.zeros((len(etas) + 1, *np.shape(etas[0])[:-1], length))
     for row, eta in zip(logs[1:], etas, strict=True):
         row[:] = eta
     logs -= logs.max(axis=0)
@@ -146,6 +153,6 @@ class Softmax:
                 return scores
             # The information comes one vector at a time, since there are many.
             information = (probs[i] * ((i == j) - probs[j]) for i, j in pairs(len(etas)))
-            return itertools.chain([-logs[levels, np.arange(len(levels))]], scores, information)
+            return itertools.chain([-logs[levels, ..., np.arange(len(levels))].T], scores, information)
 
         return slopes

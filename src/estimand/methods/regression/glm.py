@@ -56,6 +56,7 @@ def _program(family: Any, link: Link, what: str) -> Program:
         "expected": lambda: [loss, score, information],
         "score": lambda: [score],
         "loss": lambda: [loss],
+        "gradient": lambda: [loss, score],
         "information": lambda: [information, derive(information), derive(derive(information))],
     }
     return Program([y, known], [eta], outputs[what]())

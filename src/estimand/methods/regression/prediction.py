@@ -20,7 +20,7 @@ from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.linear import RidgePosterior
 from estimand.methods.regression.objective import Predictors
-from estimand.methods.regression.recorded import drawn
+from estimand.methods.regression.recorded import drawn, drawn_levels
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solution import ConstantNodes, RegressionSolution, RowErrors
 from estimand.model.links import IDENTITY, LOG
@@ -117,14 +117,13 @@ class Prediction:
             return np.exp(softmax(list(etas), self.length)).T
         if self.form.is_glm and not self.form.trials:
             return self.form.link.inverse(etas[0])
-        return _mean_of(self.member(list(etas), self.solution.params))
+        return mean_of(self.member(list(etas), self.solution.params))
 
     def drawn(self, response: Response, rng: np.random.Generator) -> Response:
         """A new value for each row, recorded as its own was."""
         if not self.form.is_softmax:
             return drawn(self.plain, response, self.etas[0], rng)
-        passed = self.means().cumsum(axis=1)[:, :-1] < rng.random((self.length, 1))
-        return response._replace(y=passed.sum(axis=1, dtype=float))
+        return drawn_levels(self.means(), response, rng)
 
     def _exact(self, noise: Value, family: Any = Normal) -> Family:
         posterior, basis = self.solution.posterior, self._predictors.bases[0]
@@ -169,7 +168,7 @@ class Prediction:
         scale = Constraint(self.form.family.support.low, self.form.family.support.high)
 
         def scaled(etas: Array) -> Array:
-            return scale.to_real(_mean_of(self.member(list(etas), others, (slice(None), None))))
+            return scale.to_real(mean_of(self.member(list(etas), others, (slice(None), None))))
 
         means = scaled(centres)
         slopes = [scaled(centres + _NUDGE * step) - means for step in np.transpose(roots, (3, 2, 0, 1))]
@@ -316,7 +315,7 @@ def fitted(solution: RegressionSolution, rows: Array | None = None) -> Predictio
     return Prediction(solution, predictors, response.offset, response.trials, response.precision)
 
 
-def _mean_of(member: Family) -> Array:
+def mean_of(member: Family) -> Array:
     means = np.array(member.mean)
     # Both tails can be too heavy for a mean, but the middle is always there.
     return np.where(np.isnan(means), member.median, means) if np.isnan(means).any() else means

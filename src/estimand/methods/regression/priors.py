@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.design import INTERCEPT, Design
+from estimand.engine.slopes import log_density_program
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.methods.regression.glm import GLMKernel, is_normal, spread_out
@@ -20,14 +21,6 @@ from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 
 JEFFREYS = "jeffreys"
-
-
-@functools.lru_cache(maxsize=64)
-def _log_density(family: type[Family], spelling: Any, names: tuple[str, ...]) -> Program:
-    graph = Graph()
-    coefficient, given = graph.input(free=True, rows=True), {name: graph.input(rows=True) for name in names}
-    value = family.unchecked(given, spelling).unchecked_logpdf(coefficient)
-    return Program([*given.values()], [coefficient], taylor(value, [coefficient]))
 
 
 def _checked(dist: Any) -> Family:
@@ -50,7 +43,7 @@ class Priors:
 
     def check(self, names: Sequence[str]) -> "Priors":
         if isinstance(self.given, dict):
-            known = {key for name in names for key in _keys(name)}
+            known = {key for name in names for key in keys_of(name)}
             for key in self.given:
                 if key not in known:
                     raise ValueError(f"prior names {key!r}, but the coefficients are {', '.join(names):.300}")
@@ -58,7 +51,7 @@ class Priors:
 
     def of(self, name: str) -> Family | None:
         if isinstance(self.given, dict):
-            return next((self.given[key] for key in _keys(name) if key in self.given), None)
+            return next((self.given[key] for key in keys_of(name) if key in self.given), None)
         return None if name.rpartition("~")[2] == INTERCEPT else self.given
 
     @property
@@ -71,7 +64,8 @@ class Priors:
         return np.array([name != INTERCEPT and self.of(prefix + name) is not None for name in design.names])
 
 
-def _keys(name: str) -> tuple[str, str]:
+def keys_of(name: str) -> tuple[str, str]:
+    """What a prior for this coefficient may be given under: its own name, or its factor's."""
     return name, name.partition("[")[0] if name.count("[") == 1 and name.endswith("]") else name
 
 
@@ -85,7 +79,10 @@ class Penalty:
             if dist is not None:
                 alike.setdefault((type(dist), dist.spelling, tuple(dist.given)), {})[row] = dist
         self._groups = [
-            (_log_density(*kind).bind(*np.transpose([[*d.given.values()] for d in dists.values()])), matrix[[*dists]])
+            (
+                log_density_program(*kind, 2).bind(*np.transpose([[*d.given.values()] for d in dists.values()])),
+                matrix[[*dists]],
+            )
             for kind, dists in alike.items()
         ]
 

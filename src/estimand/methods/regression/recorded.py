@@ -56,9 +56,14 @@ def score_ranges(member: Family, response: Response, weights: Array | None) -> R
 
 
 def row_logs(member: Family, response: Response) -> Array:
-    """Each row's log probability, under a distribution that has parameters for each."""
+    """Each row's log probability, under a distribution that has parameters for each, or stacks of those."""
     rows, lattice = response.recorded(member.support.whole)
-    held = {name: np.broadcast_to(value, len(rows)) for name, value in member.given.items() if np.ndim(value)}
+    shape = *member.batch_shape[:-1], len(rows)
+    held = {
+        name: np.broadcast_to(value, shape)
+        for name, value in member.given.items()
+        if np.shape(value)[-1:] == shape[-1:]
+    }
     if lattice is not None and not lattice.discrete:
         # Each row has a grid of its own, so it enters as the interval that it stands for.
         (low, high), window = _ranges(member, response)
@@ -110,3 +115,9 @@ def drawn(member: Family, response: Response, predictor: Array, rng: np.random.G
         y, upper = (ends[0] for ends in scheme.apply(np.asarray(y, float)[None], rng))
     upper = None if upper is None or np.array_equal(y, upper) else upper
     return response._replace(y=y if response.trials is None else y / response.trials, upper=upper)
+
+
+def drawn_levels(shares: Array, response: Response, rng: np.random.Generator) -> Response:
+    """With a new level for each row, which has a probability for each."""
+    passed = shares.cumsum(axis=1)[:, :-1] < rng.random((len(shares), 1))
+    return response._replace(y=passed.sum(axis=1, dtype=float))

@@ -152,10 +152,7 @@ class Regression(Fit):
     @property
     def dist(self) -> Any:
         """The fitted distribution, with parameters for each row that was fitted. For levels, it is a list."""
-        self.check_in_memory()
-        own = self.solution.response
-        rows = NewRows(self.solution.designs, own.offset, own.trials, own.precision, len(own.y), None)
-        return self._fitted_kind(self, rows, False).dist
+        return self._fitted_kind(self, *Regression.new_rows(self, None)).dist
 
     @property
     @quiet
@@ -625,13 +622,28 @@ class Regression(Fit):
 
         The arguments are as for `predict`. A dict of single values gives one distribution.
         """
+        rows = self.new_rows(new, offset=offset, trials=trials, precision_weights=precision_weights)
+        return self._fitted_kind(self, *rows).of_column(self.column or self.inputs.value_name)
+
+    def new_rows(
+        self, new: Any, *, offset: Any = None, trials: Any = None, precision_weights: Any = None
+    ) -> tuple[NewRows, bool]:
+        """Complete rows, or the fitted ones if `new` is None, and whether they were given as single values."""
         solution = self.solution
+        if new is None and offset is None and trials is None and precision_weights is None:
+            self.check_in_memory()
+            own = solution.response
+            return NewRows(solution.designs, own.offset, own.trials, own.precision, len(own.y), None), False
         rows = self.inputs.read_new(new, solution.designs, offset, trials, precision_weights)
         refuse_missing(rows.rows, rows.length)
         for basis, design in zip(solution.bases, rows.designs, strict=True):
             basis.refuse_unsupported(design, None)
-        is_single = isinstance(new, Mapping) and not any(map(np.ndim, new.values()))
-        return self._fitted_kind(self, rows, is_single).of_column(self.column or self.inputs.value_name)
+        return rows, isinstance(new, Mapping) and not any(map(np.ndim, new.values()))
+
+    def posterior_model(self) -> Any:
+        from estimand.methods.regression.posterior import RegressionPosteriorModel
+
+        return RegressionPosteriorModel(self)
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:

@@ -1,10 +1,12 @@
-"""The peaks of a log density and their widths, from its values alone, so that kinks and edges do no harm."""
+"""The peaks of a log density and their widths: from its values alone, so that kinks and edges do no harm, or from
+its gradient, which takes far fewer evaluations where there are many coordinates."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from estimand.numerics.solution import Outcome, Solution
+from estimand.numerics.newton import maximise
+from estimand.numerics.solution import Outcome, Solution, Taylor
 from estimand.numerics.types import Array
 
 # From points in rows to their log densities: -inf where there is none, and NaN where floats cannot tell.
@@ -21,6 +23,10 @@ _SETTLED_RISE, _LEAST_STRETCH, _MOST_STRETCH = 0.01, 0.3, 3.0
 _SAME_PEAK = 1.5
 # A dip in the log density, on the way to a known peak, that suggests another.
 _LEAST_DIP = 0.05
+# In standard deviations: the step across which gradients give a curvature, and the longest first move of a climb.
+_SECANT, _REACH = 0.05, 3.0
+# A climb by gradients measures its axes afresh after so many steps, at most so many times.
+_NEWTON_STEPS, _MOST_RESCALINGS = 8, 12
 
 
 class Mode(Solution[LogDensity]):
@@ -71,6 +77,52 @@ def climb(density: LogDensity, point: Array, value: float) -> Mode:
     return Mode(density, point, value, axes, Outcome.EXHAUSTED)
 
 
+def climb_by_gradient(
+    density: LogDensity, gradient: Callable[[Array], tuple[Array, Array]], point: Array, axes: Array
+) -> Mode:
+    """From a guess at the peak and its axes. Those may span only the first coordinates, and the others then stay."""
+    size, value = len(axes), -np.inf
+    stencil = _SECANT * np.r_[np.zeros((1, size)), np.eye(size), -np.eye(size)]
+
+    def placed(steps: Array) -> Array:
+        return point + np.pad(steps @ axes.T, [(0, 0), (0, len(point) - size)])
+
+    def objective(step: Array) -> Taylor:
+        values, gradients = gradient(placed(step + stencil))
+        slopes = gradients[:, :size] @ axes
+        bends = (slopes[1 : size + 1] - slopes[size + 1 :]) / (2 * _SECANT)
+        return values[0], slopes[0], (bends + bends.T) / 2
+
+    for _ in range(_MOST_RESCALINGS):
+        reach = np.full(size, _REACH)
+        top = maximise(
+            objective, np.zeros(size), reach=reach, polishing=True, tolerance=1e-3, max_iterations=_NEWTON_STEPS
+        )
+        if top.outcome is Outcome.INFEASIBLE:
+            axes = axes * _SECANT
+            continue
+        curvatures, turn = np.linalg.eigh(-top.hessian)
+        stretch, rise = np.clip(np.abs(curvatures), 1e-4, None) ** -0.5, top.value - value
+        point, value, axes = placed(top.point[None])[0], top.value, axes @ turn * stretch
+        is_scaled = curvatures[0] > 0 and np.all((stretch > _LEAST_STRETCH) & (stretch < _MOST_STRETCH))
+        if is_scaled and (top.converged or rise < _SETTLED_RISE):
+            return Mode(density, point, value, axes)
+    return Mode(density, point, value, axes, Outcome.EXHAUSTED)
+
+
+def _is_new(mode: Mode, known: list[Mode]) -> bool:
+    return all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > _SAME_PEAK for m in known)
+
+
+def heaviest(found: list[Mode]) -> list[Mode]:
+    """The distinct peaks that matter, heaviest first."""
+    modes: list[Mode] = []
+    for mode in sorted(found, key=lambda mode: -mode.log_mass):
+        if not modes or (mode.log_mass > modes[0].log_mass - _NEGLIGIBLE and _is_new(mode, modes)):
+            modes.append(mode)
+    return modes
+
+
 def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
     """The peaks that matter, heaviest first. A start is climbed unless it leads straight up to a known peak."""
 
@@ -87,7 +139,7 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
             break
         mode = climb(density, starts[0], values[0])
         starts, values = starts[1:], values[1:]
-        if all(np.linalg.norm(np.linalg.lstsq(m.axes, mode.point - m.point)[0]) > _SAME_PEAK for m in modes):
+        if _is_new(mode, modes):
             modes.append(mode)
             paths = starts + along * (mode.point - starts)
             heights = (
@@ -95,5 +147,4 @@ def find_modes(log_density: LogDensity, starts: Array) -> list[Mode]:
             )
             apart = (np.diff(heights, axis=0) < -_LEAST_DIP).any(axis=0)
             starts, values = starts[apart], values[apart]
-    modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE or mode is modes[0]]
+    return heaviest(modes)

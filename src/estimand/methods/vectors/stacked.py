@@ -1,30 +1,43 @@
-"""The likelihood of rows that may lack some entries, at many values of a Normal's or a t's parameters at once.
+"""The likelihood of a table at many values of a multivariate family's parameters at once.
 
-Leaving such rows out would bias a posterior whenever what is missing depends on the entries that are seen.
+A Normal or a t uses rows that lack some entries. Leaving them out would bias a posterior whenever what is missing
+depends on the entries that are seen.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy import special
 
 from estimand.data.gaps import sorted_patterns
 from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError, EstimationError
+from estimand.families.multivariate.compositions import Dirichlet
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import log_student
 from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import summarised
-from estimand.numerics.special import LOG_SQRT_2PI
+from estimand.model.chart import Chart
+from estimand.model.transforms import DefiniteMatrix
+from estimand.numerics.linalg import Factor, SingularError
+from estimand.numerics.special import LOG_SQRT_2PI, log_gamma_ratio
 from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")
 # The columns that some rows lack, in order. Those rows hold zeros there.
 Pattern = tuple[int, ...]
+# The log-likelihood of one batch, from every parameter stacked along a first axis.
+BatchLoglik = Callable[[Mapping[str, Array]], Array]
 
 # Every draw visits every pattern. This is all that six columns can have, which is the most with a free covariance.
 _MOST_PATTERNS = 63
+MATRICES = ("cov", "precision", "shape")
+# The furthest that a root's coordinates go, on its diagonal and off it. Beyond them its square is singular in floats.
+_MOST_LOG, _MOST_ENTRY = 15.0, 1e6
 
 
 def too_many_gaps(limit: str) -> DataError:
@@ -117,10 +130,58 @@ def normal_loglik(scatters: Mapping[Pattern, Scatter], mean: Array, precision: A
     return total
 
 
-def student_loglik(blocks: Mapping[Pattern, Block], df: Array, loc: Array, precision: Array) -> Value:
-    total: Value = 0.0
+def elliptical_logs(
+    blocks: Mapping[Pattern, Block], df: Array | None, centre: Array, precision: Array
+) -> Iterator[tuple[Block, Array]]:
+    """Each pattern's rows, in sorted order, with their log densities. A Normal has no `df`."""
     for rows, seen, own, log_det in _marginals(precision, blocks):
-        deviations = rows.columns - loc[..., None]
-        logs = log_student((deviations * (own @ deviations)).sum(axis=-2), df[..., None], seen)
-        total = total + logs @ rows.frequencies + rows.frequencies.sum() * log_det / 2
-    return total
+        deviations = rows.columns - centre[..., None]
+        squared = (deviations * (own @ deviations)).sum(axis=-2)
+        radial = -squared / 2 - seen * LOG_SQRT_2PI if df is None else log_student(squared, df[..., None], seen)
+        yield rows, radial + np.expand_dims(log_det, -1) / 2
+
+
+def student_rows_loglik(blocks: Mapping[Pattern, Block], values: Mapping[str, Array]) -> Array:
+    found = elliptical_logs(blocks, values["df"], values["loc"], precision_in(values))
+    return np.sum([logs @ rows.frequencies for rows, logs in found], axis=0)
+
+
+def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:
+    alpha = values["alpha"]
+    return (alpha - 1) @ sums + n * (special.gammaln(alpha.sum(axis=1)) - special.gammaln(alpha).sum(axis=1))
+
+
+def _of_counts(tallies: Any, values: Mapping[str, Array]) -> Array:
+    own = log_gamma_ratio(values["alpha"][:, tallies.columns], tallies.counts) @ tallies.weights
+    whole = log_gamma_ratio(values["alpha"].sum(axis=1, keepdims=True), tallies.totals) @ tallies.total_weights
+    return tallies.log_arrangements + own - whole
+
+
+def composition_loglik(model: Any, matrix: Matrix) -> tuple[BatchLoglik, float]:
+    """With the weight of the rows that it uses."""
+    if isinstance(model, Dirichlet):
+        n, sums = log_share_sums(matrix)
+        return partial(_of_shares, n, sums), n
+    tallies = count_tallies(matrix, model.n)
+    return partial(_of_counts, tallies), tallies.n
+
+
+def rough_values(scatter: Scatter) -> dict[str, Array]:
+    """For each name that a parameter may have. There is no matrix if a column is constant."""
+    guesses = {"mean": scatter.mean[None]}
+    cov = (scatter.products + np.diag(scatter.products.diagonal()) / scatter.n) / scatter.n
+    with suppress(SingularError):
+        guesses |= {"cov": cov, "shape": cov, "precision": Factor.of(cov).precision}
+    return guesses
+
+
+def within_floats(chart: Chart, points: Array) -> Array:
+    most = np.full(chart.size, np.inf)
+    for name, hole in chart.holes.items():
+        if isinstance(hole, DefiniteMatrix):
+            most[chart.places[name]] = np.where(hole.on_diagonal, _MOST_LOG, _MOST_ENTRY)
+    return np.clip(points, -most, most) if np.any(np.abs(points) > most) else points
+
+
+def precision_in(values: Mapping[str, Array]) -> Array:
+    return values["precision"] if "precision" in values else precision_of(values["cov" if "cov" in values else "shape"])

@@ -1,0 +1,128 @@
+"""Random effects and smooths beside the other coefficients, in the points of a stacked likelihood.
+
+Each grouping has one level more than the data, with no rows. It stands for any new level.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from estimand.engine.target import Values
+from estimand.methods.hierarchical.terms import RandomEffect
+from estimand.methods.regression.drawn import Layout
+from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.stacked import Pull, StackedTerm
+from estimand.numerics.types import Array
+
+
+class _LevelColumn:
+    """One column of a random effect, which is None for ones. A new level's code is -1, and so it is the last."""
+
+    def __init__(self, codes: Array, column: Array | None, size: int) -> None:
+        self._codes, self._column, self._size = np.asarray(codes, np.intp) % size, column, size
+        self._places = functools.lru_cache(4)(lambda count: (self._codes + size * np.arange(count)[:, None]).ravel())
+
+    def _pull(self, scores: Array) -> Array:
+        weights = (scores if self._column is None else scores * self._column).ravel()
+        return np.bincount(self._places(len(scores)), weights, len(scores) * self._size).reshape(len(scores), -1)
+
+    def at(self, coefficients: Array) -> tuple[Array, Pull]:
+        eta = coefficients.take(self._codes, axis=1, mode="clip")
+        return eta if self._column is None else eta * self._column, self._pull
+
+    def matrix(self) -> Any:
+        length = len(self._codes)
+        values = np.ones(length) if self._column is None else self._column
+        return sparse.csr_array((values, self._codes, np.arange(length + 1)), (length, self._size))
+
+
+class _SplineColumns:
+    """B-splines, and the `loadings` that give their coefficients from a smooth's own."""
+
+    # With no more cells than this, the curves are quicker as dense columns.
+    _FEW_CELLS = 1 << 20
+
+    def __init__(self, numbers: Array, values: Array, loadings: Array) -> None:
+        ends = np.arange(numbers.shape[1] + 1) * len(numbers)
+        self._splines = sparse.csr_array((values.T.ravel(), numbers.T.ravel(), ends), (numbers.shape[1], len(loadings)))
+        self._loadings = loadings
+        self._dense = self._splines @ loadings if numbers.shape[1] * loadings.shape[1] <= self._FEW_CELLS else None
+
+    def _pull(self, scores: Array) -> Array:
+        return scores @ self._splines @ self._loadings if self._dense is None else scores @ self._dense
+
+    def at(self, coefficients: Array) -> tuple[Array, Pull]:
+        if self._dense is not None:
+            return coefficients @ self._dense.T, self._pull
+        return (self._splines @ (self._loadings @ coefficients.T)).T, self._pull
+
+    def matrix(self) -> Any:
+        return self._splines @ sparse.csr_array(self._loadings)
+
+
+class Grouped(NamedTuple):
+    """A random effect, its number in the hierarchy, and the place of each of its columns' levels in a point."""
+
+    effect: RandomEffect
+    number: int
+    parts: list[slice]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.effect.prefix}{name} | {self.effect.grouping}" for name in self.effect.names]
+
+
+class JointLayout(Layout):
+    """After the constants come the smooths' curves, and then the groupings, with the largest last."""
+
+    def __init__(self, fit: Any) -> None:
+        super().__init__(fit)
+        self.hierarchy = hierarchy = fit.solution.hierarchy
+        penalised = np.flatnonzero(hierarchy.variances.penalised)
+        # For each curve, the number of its variance.
+        self.owners, start = hierarchy.variances.owners[penalised], self.constants.stop
+        self.curves, self._smooths = slice(start, start + len(penalised)), []
+        for number, smooth in enumerate(hierarchy.smooths):
+            own, first = np.flatnonzero(hierarchy.smooth_of[self.owners] == number), hierarchy.raw_starts[number]
+            loadings = hierarchy.loadings[-1][first : first + smooth.size, penalised[own]]
+            self._smooths.append((smooth, slice(start + own[0], start + own[-1] + 1), loadings))
+        self.groups, self.size = list[Grouped](), self.curves.stop
+        for number, effect in sorted(enumerate(hierarchy.effects), key=lambda own: len(own[1].levels)):
+            ends = self.size + (len(effect.levels) + 1) * np.arange(len(effect.names) + 1)
+            self.groups.append(Grouped(effect, number, list(map(slice, ends[:-1].tolist(), ends[1:].tolist()))))
+            self.size = int(ends[-1])
+
+    def terms(self, predictors: Predictors, span: slice) -> list[StackedTerm]:
+        terms = super().terms(predictors, span)
+        for smooth, part, loadings in self._smooths:
+            splines = smooth.at(smooth.columns(predictors).take(span))
+            terms.append(StackedTerm(smooth.predictor, part, _SplineColumns(*splines, loadings)))
+        for effect, _, parts in self.groups:
+            rows = effect.columns(predictors).take(span)
+            for part, column, centre in zip(parts, rows.columns, effect.centre, strict=True):
+                levels = _LevelColumn(rows.codes, column - centre if centre else column, len(effect.levels) + 1)
+                terms.append(StackedTerm(effect.predictor, part, levels))
+        return terms
+
+    @property
+    def hidden(self) -> list[str]:
+        return ["the smooths' curves"] * bool(self._smooths) + [f"a new {n}" for g in self.groups for n in g.names]
+
+    def penalised_values(self, points: Array) -> dict[str, Array]:
+        """Each level's effects are for the columns as they were written."""
+        found = {self.hidden[0]: points[:, self.curves]} if self._smooths else {}
+        for group in self.groups:
+            effects = np.tensordot(group.effect.uncentring, [points[:, part] for part in group.parts], 1)
+            for name, own in zip(group.names, effects, strict=True):
+                found[name], found[f"a new {name}"] = own[:, :-1], own[:, -1]
+        return found
+
+    def points(self, draws: Values) -> Array:
+        parts: list[Array] = [super().points(draws), *(draws[name] for name in self.hidden[: bool(self._smooths)])]
+        for group in self.groups:
+            effects: Sequence[Array] = [np.column_stack([draws[name], draws[f"a new {name}"]]) for name in group.names]
+            parts += list(np.tensordot(np.linalg.inv(group.effect.uncentring), effects, 1))
+        return np.hstack(parts)

@@ -1,0 +1,228 @@
+"""The log posterior of a regression with random effects or smooths, over its variances and all its coefficients."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+
+from estimand.engine.target import Target
+from estimand.families.bounded import Beta
+from estimand.families.constraints import Constraint, positive, real, unit_interval
+from estimand.families.family import Family
+from estimand.families.symmetric import StudentT
+from estimand.methods.hierarchical.components import Components
+from estimand.methods.hierarchical.joint import Grouped, JointLayout
+from estimand.methods.hierarchical.standardised import Stage, covariance_factor
+from estimand.methods.regression.coefficient_priors import RegressionPriors
+from estimand.methods.regression.posterior import RegressionPosteriorModel, RegressionTarget
+from estimand.methods.weak_priors import WIDTH
+from estimand.model.stated import StatedPriors
+from estimand.numerics.peaks import Mode
+from estimand.numerics.types import Array
+
+# The degrees of freedom of the half t on a standard deviation, and the shape of the LKJ prior on correlations.
+_TAIL_DF, _LKJ_SHAPE = 3.0, 2.0
+# The correlations of all the coordinates are followed up to the first number, and otherwise of those before the
+# largest grouping, up to the second.
+_ALL_DENSE, _MOST_DENSE = 40, 400
+# The work for each penalised coefficient, in rows.
+_LEVEL_COST = 4
+
+
+class Spread(NamedTuple):
+    """A covariance and its coefficients. Each of its `names` is `unit` times a working sd, or is a correlation's."""
+
+    names: list[str]
+    parts: list[slice]
+    unit: float = 1.0
+
+
+def _of_group(group: Grouped, sizes: Array, unit: float) -> dict[str, tuple[Constraint, Family]]:
+    """`sizes` is the root mean square of each column."""
+    effect, width = group.effect, len(group.parts)
+    found: dict[str, tuple[Constraint, Family]] = {
+        f"{effect.prefix}sd({name} | {effect.grouping})": (positive, StudentT(_TAIL_DF, 0.0, WIDTH * unit / size))
+        for name, size in zip(effect.names, sizes, strict=True)
+    }
+    for row, column in zip(*np.tril_indices(width * effect.correlated, -1), strict=True):
+        shape = _LKJ_SHAPE + (width - 2 - column) / 2
+        found[f"{effect.name}[{row}, {column}]"] = unit_interval, Beta(shape, shape)
+    return found
+
+
+class JointTarget(RegressionTarget):
+    """After the chart's numbers come the penalised coefficients' standardised coordinates."""
+
+    has_plain_coordinates = False
+    _layout: JointLayout
+
+    def __init__(
+        self, fit: Any, layout: JointLayout, priors: RegressionPriors, stated: StatedPriors, spreads: list[Spread]
+    ) -> None:
+        super().__init__(fit, layout, priors, stated)
+        self._spreads, names = spreads, list(self.chart.holes)
+        self._places = [[names.index(name) for name in spread.names] for spread in spreads]
+        self._units = np.ones(self.chart.size)
+        for spread, places in zip(spreads, self._places, strict=True):
+            self._units[places] = spread.unit
+        # The variances are among the coordinates, but not in the likelihood's points.
+        self._shift = self.chart.size - layout.constants.stop
+        self.cost += len(fit.solution.given.y) * len(spreads) + _LEVEL_COST * layout.size
+        self._start, self._stages = self._standardised()
+
+    def _fitted_point(self) -> tuple[Array, list[Array]]:
+        """As the stacked likelihood takes it, and each covariance's working standard deviations."""
+        solution, layout = self._fit.solution, self._layout
+        hierarchy, values = layout.hierarchy, self._estimates()[0]
+        for place, name in enumerate(layout.names):
+            if not self.ranges[name].contains(values[place]):
+                values[place] = self._stated.priors[name].quantile(0.5)
+        factors, (*effects, _) = hierarchy.variances.factors(solution.theta), hierarchy.split(solution.coefficients)
+        curves, smooths = (
+            hierarchy.dense(solution.coefficients)[hierarchy.variances.penalised],
+            solution.theta[hierarchy.variances.parts[-1]],
+        )
+        parts, sds = [layout.working(values[None])[0], curves], list(np.abs(smooths)[:, None])
+        for _, g, _ in layout.groups:
+            parts.append(np.pad(hierarchy.loadings[g] @ effects[g], [(0, 0), (0, 1)]).ravel())
+            sds.append(np.linalg.norm(hierarchy.loadings[g] @ factors[g], axis=1))
+        return np.concatenate(parts), sds
+
+    def _standardised(self) -> tuple[Array, list[Stage]]:
+        """Where the variances start, and the stages. Each is approximated with the later ones integrated out."""
+        (point, fitted), start, stages = self._fitted_point(), np.full(self.chart.size, 0.5), []
+        information, scores = self._likelihood.information(point), self._likelihood(point[None], True)[1][0]
+        for spread, places, sds in reversed(list(zip(self._spreads, self._places, fitted, strict=True))):
+            first, last = spread.parts[0].start, spread.parts[-1].stop
+            precisions, coupling = information.diagonal()[first:last].clip(0.0), information[first:last, :first]
+            pulls = scores[first:last] + precisions * point[first:last] + coupling @ point[:first]
+            stages.append(Stage(spread.parts, places, precisions, pulls, coupling))
+            # A variance that was fitted as zero starts where the data could just begin to see it.
+            seen = [np.sum(own**2) ** -0.25 for own in np.split(precisions, len(sds))]
+            sds = np.where(np.isfinite(seen), np.maximum(sds, seen), np.nan)
+            start[places[: len(sds)]] = sds * spread.unit
+            if first >= self._layout.curves.stop:
+                left = 1 / (precisions + np.repeat(np.nan_to_num(sds, nan=1.0) ** -2, len(precisions) // len(sds)))
+                information = information[:first, :first] - coupling.T @ (sparse.diags_array(left) @ coupling)
+        return start, stages[::-1]
+
+    def _placed(self, numbers: Array) -> tuple[Array, Array, list[Any]]:
+        """The likelihood's points, the penalised coefficients' log prior, and what the stages need to go back."""
+        points, logs, kept = np.empty((len(numbers), self._layout.size)), np.zeros(len(numbers)), []
+        points[:, : self._layout.constants.stop] = self._layout.working(numbers)
+        spreads = numbers[:, : self.chart.size] / self._units
+        for stage in self._stages:
+            own, inputs = stage.place(spreads, numbers[:, self._shift :], points)
+            logs += own
+            kept.append(inputs)
+        return points, logs, kept
+
+    def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
+        points, log_prior, kept = self._placed(numbers)
+        logs, scores = self._likelihood(points, with_slopes)
+        if not with_slopes:
+            return logs + log_prior, None
+        slopes, fixed, size = np.zeros(numbers.shape), self._layout.constants.stop, self.chart.size
+        for stage, inputs in zip(self._stages[::-1], kept[::-1], strict=True):
+            stage.pull(inputs, scores, slopes)
+        slopes[:, :size] /= self._units
+        slopes[:, :fixed], slopes[:, size:] = self._pulled(numbers, scores[:, :fixed]), scores[:, fixed:]
+        return logs + log_prior, slopes
+
+    @cached_property
+    def _components(self) -> Components:
+        return Components(self._layout.hierarchy)
+
+    @property
+    def ranges(self) -> dict[str, Constraint]:
+        own = {name: self._components.range_of(name) for name in self._components.places}
+        return (
+            own | dict.fromkeys(self._layout.hidden, real) | {n: v for n, v in super().ranges.items() if n not in own}
+        )
+
+    def _covariance(self, group: Grouped, numbers: Array) -> Array:
+        """Of the effects of the columns as they were written."""
+        width, factor = len(group.parts), np.zeros((len(numbers), *[len(group.parts)] * 2))
+        for row, entries in enumerate(covariance_factor(numbers.T[:width], numbers.T[width:])):
+            for column, entry in enumerate(entries):
+                factor[:, row, column] = entry
+        factor = group.effect.uncentring @ factor
+        return factor @ factor.mT
+
+    def values(self, points: Array) -> dict[str, Array]:
+        layout, numbers = self._layout, np.hstack([self._numbers(points), points[:, self.chart.size :]])
+        found, smooths = layout.named(numbers), len(self._spreads) - len(layout.groups)
+        of_groups = zip(layout.groups, self._places[smooths:], strict=True)
+        covs = {group.number: self._covariance(group, numbers[:, places]) for group, places in of_groups}
+        for name, (g, a, b) in self._components.places.items():
+            sds = np.sqrt(np.diagonal(covs[g], axis1=1, axis2=2))
+            found[name] = sds[:, a] if a == b else covs[g][:, a, b] / (sds[:, a] * sds[:, b])
+        found |= {
+            own.names[0]: numbers[:, at[0]] for own, at in zip(self._spreads[:smooths], self._places, strict=False)
+        }
+        return found | layout.penalised_values(self._placed(numbers)[0])
+
+    def peaks(self) -> list[Mode]:
+        """Over the leading coordinates, with the others at zero, which is close to integrating those out."""
+        (values, axes), fixed, size = self._estimates(), self._layout.constants.stop, self._shift + self._layout.size
+        spreads = self._start[fixed:]
+        axes = block_diag(axes, np.diag(np.nan_to_num(spreads, nan=1.0) / 4))
+        point, axes = self._priors.start(np.r_[values, spreads], axes, self._stated.priors)
+        starts = [self._shift + own.parts[0].start for own in self._spreads] + [size] * (not self._layout.groups)
+        width = size if size <= _ALL_DENSE else max([len(point), *(own for own in starts if own <= _MOST_DENSE)])
+        return self._climbed([np.pad(point, (0, size - len(point)))], block_diag(axes, np.eye(width - len(point))))
+
+
+class JointPosteriorModel(RegressionPosteriorModel):
+    @cached_property
+    def layout(self) -> JointLayout:
+        return JointLayout(self.fit)
+
+    @property
+    def hidden(self) -> Sequence[str]:  # type: ignore[override]
+        return self.layout.hidden
+
+    def labels(self, name: str) -> Sequence[Any] | None:
+        return next((group.effect.levels for group in self.layout.groups if name in group.names), None)
+
+    def _mean_squares(self) -> Array:
+        """Of each penalised column, over the rows."""
+        layout, length, found = self.layout, len(self.fit.solution.given.y), np.zeros(self.layout.size)
+        for _, part, columns in layout.terms(layout.predictors, slice(0, length))[len(layout.predictors.bases) :]:
+            found[part] = columns.matrix().power(2).sum(axis=0) / length
+        return found
+
+    def _spreads(self, priors: RegressionPriors) -> tuple[list[Spread], dict[str, tuple[Constraint, Family]]]:
+        """With each number's range and default prior. A smooth's is the sd of its curve, at a typical row."""
+        layout, squares, spreads = self.layout, self._mean_squares(), []
+        defaults, owners = dict[str, tuple[Constraint, Family]](), layout.hierarchy.smooth_of.tolist()
+        ends = layout.curves.start + np.searchsorted(layout.owners, np.arange(len(owners) + 1))
+        for owner, part in enumerate(itertools.starmap(slice, itertools.pairwise(ends.tolist()))):
+            smooth, among = layout.hierarchy.smooths[owners[owner]], owner - owners.index(owners[owner])
+            name = f"{smooth.prefix}sd({smooth.term.name})" + f"[{among}]" * (owners.count(owners[owner]) > 1)
+            spreads.append(Spread([name], [part], float(np.sqrt(squares[part].sum())) or 1.0))
+            defaults[name] = (
+                positive,
+                StudentT(_TAIL_DF, 0.0, WIDTH * priors.scales.level_and_unit(smooth.predictor)[1]),
+            )
+        for group in layout.groups:
+            sizes = np.sqrt([squares[part].sum() or 1.0 for part in group.parts])
+            own = _of_group(group, sizes, priors.scales.level_and_unit(group.effect.predictor)[1])
+            spreads.append(Spread(list(own), group.parts))
+            defaults |= own
+        return spreads, defaults
+
+    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
+        priors = self._priors(prior, inherits)
+        if priors.word == "jeffreys" or self.layout.form.is_mixed:
+            raise ValueError("with random effects or smooths, a posterior takes neither Jeffreys' prior nor a mixture")
+        spreads, defaults = self._spreads(priors)
+        stated = priors.stated(defaults)
+        correlations = [name for name, (allowed, _) in defaults.items() if allowed == unit_interval]
+        self.notes = priors.notes + [f"Correlations have the LKJ prior of shape {_LKJ_SHAPE:g}."] * bool(correlations)
+        shown = stated._replace(defaults=[name for name in stated.defaults if name not in correlations])
+        return JointTarget(self.fit, self.layout, priors, stated, spreads), shown

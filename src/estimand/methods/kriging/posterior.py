@@ -1,0 +1,154 @@
+"""The log posterior of a Gaussian process's kernel and noise. The mean has a flat prior, and is integrated out."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from estimand.engine.stacked_priors import StackedPriors
+from estimand.engine.target import Target, Values
+from estimand.errors import EstimationError
+from estimand.families.constraints import positive
+from estimand.families.normal import LogNormal, Normal
+from estimand.methods.kriging.exact import THREADED, Exact
+from estimand.methods.kriging.kernels import Linear, Periodic
+from estimand.methods.kriging.likelihood import KrigingLikelihood
+from estimand.methods.kriging.model import Hyperparameter
+from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.regression.averaged import averaged
+from estimand.methods.weak_priors import WIDTH
+from estimand.model.stated import WEAK, StatedPriors, check_named, split_prior
+from estimand.numerics.hamiltonian import Gradient
+from estimand.numerics.peaks import Mode, climb_by_gradient
+from estimand.numerics.types import Array
+from estimand.progress import progress
+from estimand.results.posterior_model import PosteriorModel
+
+# Each draw in a prediction takes a factorisation. With so many, a mean is within 1% of a prediction's sd or so.
+_PREDICTED_DRAWS = 256
+# In rows of a simple formula, the interpreter's work at one point, and that for each site by Vecchia's method.
+_CALL_COST, _SITE_COST = 10_000, 3000
+# As a share of the sites' range, the middle of a lengthscale's weak prior.
+_TYPICAL_LENGTH = 0.25
+
+
+class KrigingTarget(Target):
+    def __init__(self, solution: KrigingSolution, stated: StatedPriors) -> None:
+        fitted, self._solution, self._stated = solution.objective, solution, stated
+        self._model, sites = fitted.model, len(fitted.sites.patch)
+        self._likelihood = KrigingLikelihood(self._model, fitted.sites, fitted.solver, restricted=True)
+        self._priors = StackedPriors({slot.label: positive for slot in self._model.holes}, stated.priors)
+        self.chart, self.has_small_matrices = self._priors.chart, sites < THREADED
+        self.cost = _CALL_COST + sites * (sites if isinstance(fitted.solver, Exact) else _SITE_COST)
+
+    def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
+        logs, slopes = np.empty(len(numbers)), np.empty(numbers.shape)
+        for index, point in enumerate(np.log(numbers)):
+            score, (own, pull, _) = self._likelihood(point, with_slopes, rescale=False), self._model.log_prior(point)
+            logs[index], slopes[index] = score.value - own, score.gradient - pull
+        return np.fmax(logs, -np.inf), slopes / numbers
+
+    def log_density(self, points: Array) -> Array:
+        return self._priors.posterior(self._loglik, points, False)[0]
+
+    def gradient(self, scales: Array) -> Gradient:
+        return partial(self._priors.posterior, self._loglik, with_slopes=True)
+
+    def peaks(self) -> list[Mode]:
+        medians = [self._stated.priors[name].quantile(0.5) for name in self.chart.holes]
+        values = np.where(self._solution.level, medians, self._solution.values[self._model.free])
+        point, axes = self._priors.start(values, np.diag(values / 4), self._stated.priors)
+        peak = climb_by_gradient(self.log_density, self.gradient(axes.diagonal()), point, axes)
+        if not np.isfinite(peak.log_mass):
+            raise EstimationError("no parameters that the prior allows were found to give the data a chance")
+        return [peak]
+
+
+def _normal_nodes(means: Array, sds: Array, rows: Array) -> tuple[Normal, Array]:
+    members = Normal.unchecked({"mean": means[rows], "sd": sds[rows]})
+    return members, np.full((len(rows), means.shape[1]), -np.log(means.shape[1]))
+
+
+class KrigingPlaces:
+    def __init__(self, model: "KrigingPosteriorModel", new: Any, options: dict[str, Any]) -> None:
+        self._model, self._new, self._options = model, new, options
+        model.fit.inputs.read_new(new).require_complete()
+
+    def member(self, values: Values) -> Normal:
+        """Given the kernel and the noise. The mean's coefficients are integrated out."""
+        return self._model.fit_at(values).predictive(self._new, **self._options)
+
+    def predictive(self, draws: Values) -> Any:
+        count, members = len(next(iter(draws.values()))), []
+        with progress(_PREDICTED_DRAWS, "Predicting") as advance:
+            for index in ((np.arange(_PREDICTED_DRAWS) + 0.5) * count / _PREDICTED_DRAWS).astype(int):
+                members.append(self.member({name: own[index] for name, own in draws.items()}))
+                advance(1)
+        means, sds = (np.transpose([np.ravel(getattr(own, name)) for own in members]) for name in ("mean", "sd"))
+        found = averaged(partial(_normal_nodes, means, sds), len(means))
+        return found.unchecked(found.given | {"row": found.row.reshape(np.shape(members[0].mean))})
+
+    def mean_summary(self, draws: Values, shares: Sequence[float]) -> Array:
+        latent = KrigingPlaces(self._model, self._new, {"latent": True}).predictive(draws)
+        return np.array([latent.mean, *(latent.quantile(share) for share in shares)])
+
+
+class KrigingPosteriorModel(PosteriorModel):
+    def __init__(self, fit: Any) -> None:
+        self.fit, self.title, self._model = fit, f"Kriging with {fit.kernel:name}", fit.solution.objective.model
+        self._coefficients = ["mean"] * len(fit.coef) if fit.inputs.mean_is_constant else list(fit.coef)
+
+    def _weak(self, slot: Hyperparameter) -> LogNormal:
+        sites, leaf = self.fit.solution.objective.sites, None if slot.leaf is None else self._model.leaves[slot.leaf]
+        variance, place = np.mean(sites.columns[:, 0] ** 2), self._model.holes.index(slot)
+        if leaf is None:
+            typical = variance / sites.rows.noise.mean()
+        elif slot.is_variance and not isinstance(leaf, Linear):
+            typical = variance
+        elif slot.parameter == "lengthscale" and not isinstance(leaf, Linear | Periodic):
+            typical = _TYPICAL_LENGTH * np.linalg.norm(sites.spreads[list(slot.axes)])
+        else:
+            typical = self.fit.solution.values[self._model.free[place]]
+        return LogNormal(np.log(typical), WIDTH)
+
+    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
+        (named, rest), slots = split_prior(prior), {slot.label: slot for slot in self._model.holes}
+        if not slots:
+            raise ValueError("the kernel and the noise are held, so the fit's own predictive() is the posterior's")
+        if rest not in (None, WEAK):
+            raise ValueError('the priors of a kernel and its noise go in their places or in a dict, or else are "weak"')
+        check_named(named, [*slots, *(slot.name for slot in slots.values())])
+        given = {n: named.get(n) or named.get(own.name) or (own.prior and own.prior.dist) for n, own in slots.items()}
+        stated = StatedPriors.of(
+            dict.fromkeys(slots, positive), given, lambda name: rest and self._weak(slots[name]), lambda name: False
+        )
+        return KrigingTarget(self.fit.solution, stated), stated._replace(flat=self._coefficients)
+
+    def _solution_at(self, draw: Values) -> KrigingSolution:
+        fitted, values = self.fit.solution, self._model.held.copy()
+        values[self._model.free] = [draw[slot.label] for slot in self._model.holes]
+        summary = fitted.objective.summary(values)
+        return KrigingSolution.of_estimate(fitted.objective, values, summary, -fitted.hessian, fitted.level)
+
+    def fit_at(self, draw: Values) -> Any:
+        return type(self.fit)(self.fit.inputs, self._solution_at(draw), [])
+
+    def completed(self, draws: Values, rng: np.random.Generator) -> dict[str, Array]:
+        distinct, which = np.unique(np.column_stack(list(draws.values())), axis=0, return_inverse=True)
+        found = np.empty((len(which), len(self._coefficients)))
+        with progress(len(distinct), "the mean") as advance:
+            for index, numbers in enumerate(distinct if self._coefficients else ()):
+                own, rows = self._solution_at(dict(zip(draws, numbers, strict=True))), np.flatnonzero(which == index)
+                root = own.to_coefficients @ np.linalg.cholesky(own.mean_cov)
+                found[rows] = own.coef + rng.standard_normal((len(rows), len(root))) @ root.T
+                advance(1)
+        return dict(zip(self._coefficients, found.T.copy(), strict=True))
+
+    def at(self, new: Any, **options: Any) -> KrigingPlaces:
+        return KrigingPlaces(self, new, options)
+
+    def observations(self) -> NoReturn:
+        raise TypeError(
+            "the observations are one correlated draw, and these checks need independent ones; see the fit's `loo`"
+        )

@@ -1,0 +1,224 @@
+"""The log posterior of a regression or a curve. Its coordinates are the coefficients that users see."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from estimand.data.fold import BLOCK, spans
+from estimand.engine.slopes import slopes_of
+from estimand.engine.stacked_priors import StackedPriors
+from estimand.engine.target import Target, differenced
+from estimand.errors import EstimationError, NoEstimateError
+from estimand.families.mixture import Mixture
+from estimand.methods.mixture.labels import Relabelling
+from estimand.methods.regression.coefficient_priors import RegressionPriors
+from estimand.methods.regression.drawn import DrawnRows, FittedObservations, Layout
+from estimand.methods.regression.priors import JEFFREYS
+from estimand.model.stated import StatedPriors
+from estimand.numerics.hamiltonian import Gradient
+from estimand.numerics.peaks import Mode, climb_by_gradient, find_modes, heaviest
+from estimand.numerics.triangle import root_of
+from estimand.numerics.types import Array
+from estimand.results.posterior_model import PosteriorModel
+
+# The interpreter's work for a function that takes one point at a time, in rows.
+_CALL_COST = 10_000
+
+
+class RegressionTarget(Target):
+    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+        self._fit, self._layout, self._stated = fit, layout, stated
+        self._priors, response = StackedPriors(priors.ranges, stated.priors, priors.averages), fit.solution.given
+        self.chart, self._likelihood = self._priors.chart, layout.likelihood(response)
+        self.cost = len(response.y) * (len(layout.model.prefixes) + len(layout.form.constants) + len(layout.names) / 32)
+        if not getattr(getattr(layout.predictors.bases[0], "curve", None), "exact", True):
+            self.cost += _CALL_COST
+
+    def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
+        logs, slopes = self._likelihood(self._layout.working(numbers), with_slopes)
+        return logs, self._pulled(numbers, slopes) if with_slopes else None
+
+    def _pulled(self, numbers: Array, slopes: Array) -> Array:
+        """From slopes in the working coefficients and the constants' coordinates to those in `numbers`."""
+        form, size = self._layout.form, self._layout.constants.start
+        slopes[:, :size] = slopes[:, :size] @ self._layout.to_working
+        for place, name in enumerate(form.constants, size):
+            slopes[:, place] *= slopes_of(form.ranges[name].to_real)(numbers[:, place])[1]
+        return slopes
+
+    def log_density(self, points: Array) -> Array:
+        return self._priors.posterior(self._loglik, points, False)[0]
+
+    def gradient(self, scales: Array) -> Gradient:
+        return partial(self._priors.posterior, self._loglik, with_slopes=True)
+
+    def _numbers(self, points: Array) -> Array:
+        return np.column_stack(list(self.chart.values(points.T).values()))
+
+    def values(self, points: Array) -> dict[str, Array]:
+        return self._layout.named(self._numbers(points))
+
+    def _estimates(self) -> tuple[Array, Array]:
+        """The fit's value of each of the layout's numbers, or NaN if it has none, and their rough axes."""
+        layout, solution, fit = self._layout, self._fit.solution, self._fit
+        names, size = layout.form.constants, layout.constants.start
+        values = np.array(
+            [*(fit.coef.get(n, 0.0) for n in layout.coefficients), *(solution.params.get(n, np.nan) for n in names)]
+        )
+        errors = np.array([solution.params_stderr.get(name, np.nan) for name in names])
+        axes = np.diag(
+            np.r_[np.ones(size), np.where(errors > 0, errors, np.nan_to_num(values[size:], nan=1.0) / fit.n**0.5)]
+        )
+        if list(fit.coef) == layout.coefficients:
+            root = root_of(np.nan_to_num(solution.cov[:size, :size])).T
+            axes[:size, :size] = layout.to_shown @ (root if root.shape[1] == size else np.eye(size))
+        for place, name in enumerate(layout.names):
+            if name not in self._stated.priors and not self.ranges[name].contains(values[place]):
+                raise NoEstimateError(f"the posterior is improper: the model fits exactly; give {name} a proper prior")
+        return values, np.where(np.isfinite(axes) & axes.any(axis=1, keepdims=True), axes, np.eye(len(axes)))
+
+    def _climbed(self, points: Sequence[Array], axes: Array) -> list[Mode]:
+        form = self._layout.form
+        if form.edges:  # the fit is against a wall, where there is no gradient
+            modes = find_modes(self.log_density, np.concatenate([own + np.r_[axes.T, -axes.T] for own in points]))
+        else:
+            gradient = self.gradient(np.linalg.norm(axes, axis=1))
+            modes = [climb_by_gradient(self.log_density, gradient, point, axes) for point in points]
+        if not (modes := [mode for mode in modes if np.isfinite(mode.log_mass)]):
+            raise EstimationError("no parameters that the prior allows were found to give every row a chance")
+        return heaviest(modes)
+
+    def peaks(self) -> list[Mode]:
+        point, axes = self._priors.start(*self._estimates(), self._stated.priors)
+        return self._climbed([point], axes)
+
+
+class _JeffreysTarget(RegressionTarget):
+    """The prior is the root determinant of the information, whose mode is Firth's estimate."""
+
+    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+        super().__init__(fit, layout, priors, stated)
+        self._rows, self._kernel = fit.solution.response, layout.model.glm_kernel()
+        self._columns = layout.predictors.bases[0].block(slice(0, len(self._rows.y))).filled()
+        self.cost *= 2 + len(layout.names) / 4
+
+    def _log_prior(self, working: Array) -> Array:
+        rows, columns = self._rows, self._columns
+        eta = working @ columns + (0.0 if rows.offset is None else rows.offset)
+        information = self._kernel.information_slopes(rows, eta)[0] * (1.0 if rows.weight is None else rows.weight)
+        # Where the classes are separated a few rows hold nearly all the information, and a cross product loses the rest.
+        roots = np.linalg.qr(np.nan_to_num(np.sqrt(information + 0 * eta))[..., None] * columns.T, "r")
+        return np.log(np.abs(np.diagonal(roots, axis1=1, axis2=2))).sum(axis=1)
+
+    def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
+        working = self._layout.working(numbers)
+        prior = [self._log_prior(working[span]) for span in spans(len(working), max(BLOCK // self._columns.size, 1))]
+        return self._likelihood(working, False)[0] + np.concatenate(prior), None
+
+    def gradient(self, scales: Array) -> Gradient:
+        return differenced(self.log_density, scales)
+
+
+class _MixtureTarget(RegressionTarget):
+    """Components that the model does not tell apart are in the order of their main predictor's average."""
+
+    has_plain_coordinates = False
+
+    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+        super().__init__(fit, layout, priors, stated)
+        model: Any = layout.model.spelled
+        widths = [basis.size for basis in layout.predictors.bases] + [1] * len(layout.form.constants)
+        owners = np.repeat([*layout.form.links, *layout.form.constants], widths).tolist()
+        slots = zip(layout.form.family.slots, model.components, strict=True)
+        own_names = [[slot.flat(name) for name in part.holes if name not in model.tied] for slot, part in slots]
+        self._places = [[i for name in own for i, owner in enumerate(owners) if owner == name] for own in own_names]
+        shares = getattr(model.weights, "alpha", model.weights)
+        kinds = [
+            (part, [stated.priors[layout.names[i]] for i in own], shares[j] if isinstance(shares, np.ndarray) else None)
+            for j, (part, own) in enumerate(zip(model.components, self._places, strict=True))
+        ]
+        self._labels, self._families = Relabelling(kinds, self._places, layout.sticks), [*map(type, model.components)]
+        has_own_priors = any(layout.names[place] in priors.named for place in layout.sticks)
+        if self._labels.groups and (isinstance(model.weights, str) or has_own_priors):
+            raise ValueError(
+                "these components can swap places but their weights' priors cannot; give the weights a Dirichlet "
+                "prior, or give the components different priors"
+            )
+        self._mains = [
+            next((owners.index(name) for name in own if name in layout.form.mains), None) for own in own_names
+        ]
+
+    @cached_property
+    def _average_row(self) -> Array:
+        basis, size = self._layout.predictors.bases[0], self._layout.predictors.bases[0].size
+        sums = basis.fold(lambda span: basis.block(span).sums(np.ones(span.stop - span.start)), np.add)
+        return sums @ self._layout.to_working[:size, :size]
+
+    def _centres(self, numbers: Array, component: int) -> Array:
+        if (start := self._mains[component]) is None:  # the main parameter is tied
+            return numbers[:, self._places[component][0]]
+        return numbers[:, start : start + len(self._average_row)] @ self._average_row
+
+    def values(self, points: Array) -> dict[str, Array]:
+        numbers = self._numbers(points)
+        keys = [np.transpose([self._centres(numbers, j) for j in group]) for group in self._labels.groups]
+        return super().values(self._labels.sorted_by(points, keys))
+
+    def peaks(self) -> list[Mode]:
+        point, axes = self._priors.start(*self._estimates(), self._stated.priors)
+        modes = self._climbed([point, *self._labels.other_orders(point, self._families)], axes)
+        if self._labels.groups:
+            self._labels.separate(modes[0])
+            self.symmetry = self._labels
+            modes = self._climbed(list(self._labels.canonical(np.array([mode.point for mode in modes]))), axes)
+        return modes
+
+
+class RegressionPosteriorModel(PosteriorModel):
+    _is_jeffreys = False
+
+    def __init__(self, fit: Any, title: str | None = None, held: Mapping[str, float] | None = None) -> None:
+        self.fit, self.held, self.censoring = fit, held or {}, fit.censoring
+        self.title = title or f"{fit.solution.asked.form.family.__name__} regression"
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.fit)
+
+    def _priors(self, prior: Any, inherits: bool) -> RegressionPriors:
+        self.fit.check_in_memory("a posterior")
+        return RegressionPriors(self.layout, self.fit, prior, self.fit.prior if inherits else None)
+
+    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
+        priors, form = self._priors(prior, inherits), self.layout.form
+        stated = priors.stated({})
+        self.notes = priors.notes
+        if isinstance(self.layout.model.family, Mixture):
+            target = _MixtureTarget(self.fit, self.layout, priors, stated)
+            order = "Components that the model does not tell apart are in the order of their average predictions."
+            self.notes = [*self.notes, *[order] * bool(target._labels.groups)]
+            return target, stated
+        if priors.word != JEFFREYS or (form.is_squares and not form.varying and form.link.power == 1):
+            return RegressionTarget(self.fit, self.layout, priors, stated), stated
+        if stated.priors or form.constants or not (form.is_glm and self.fit.solution.given.is_exact):
+            raise ValueError(
+                'prior="jeffreys" is for all the coefficients of an exponential family whose other parameters are '
+                'held, such as Bernoulli, Binomial and Poisson; use prior="weak"'
+            )
+        self._is_jeffreys = True
+        return _JeffreysTarget(self.fit, self.layout, priors, stated), stated
+
+    def improper(self, stated: StatedPriors) -> str | None:
+        if self._is_jeffreys:
+            return "Jeffreys' prior is not normalised"
+        logged = [f"log {name}" if name in self.layout.names[self.layout.constants] else name for name in stated.flat]
+        return super().improper(stated._replace(flat=logged))
+
+    def at(self, new: Any, **options: Any) -> DrawnRows:
+        return DrawnRows(self.layout, *self.fit.new_rows(new, **options))
+
+    def observations(self) -> FittedObservations:
+        self.fit.check_in_memory("checking a posterior")
+        return FittedObservations(self.layout, self.fit)
