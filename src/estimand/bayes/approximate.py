@@ -229,7 +229,7 @@ class Approximate(Numerical):
             check_ridges(target.log_density, target.modes[0], self.space)
 
     def _integrate(self, target: FamilyTarget) -> None:
-        self.params, priors = self._integrated(target).marginals(target), self.space.priors
+        self.params, priors = self._integrated(target).marginals(target, self.family.holes), self.space.priors
         for index, (name, allowed) in enumerate(self.space.ranges.items()):
             if not (name in priors and np.isfinite(priors[name].dist.variance)):
                 self.params[name].curve.powers = tail_powers(target.log_density, target.modes[0], index, allowed)

@@ -16,15 +16,19 @@ from estimand.progress import progress
 
 MOST_R_HAT = 1.01
 # Chains are added until one evaluation of them all is about so many rows, when the interpreter's share is small.
-_ROWS_AT_ONCE, _FEWEST_CHAINS, _MOST_CHAINS = 1 << 14, 4, 64
+_ROWS_AT_ONCE, _FEWEST_CHAINS, _MOST_CHAINS = 1 << 15, 4, 64
 _FIRST_ITERATIONS, _MOST_ITERATIONS = 150, 20_000
 _MOST_NUMBERS = 1 << 26
+# The evaluations of all the chains that 1,000 effective draws may take. Most posteriors need a hundredth of them.
+_MOST_EVALUATIONS = 150_000
 # Chains that disagree by this much after so many iterations are in different regions, and more will not mend that.
 _APART, _PATIENCE = 1.2, 1000
-# With fewer effective draws than this share, longer trajectories pay.
-_SLUGGISH, _LONGER = 0.15, 1.6
+# With fewer effective draws than this share, trajectories are made longer by a factor, up to so many steps.
+_SLUGGISH, _LONGER, _LONG_TRAJECTORY = 0.15, 1.6, 32
 # After a divergence the draws are dropped and the step is divided by this, at most so many times.
 _CAUTION, _MOST_RESTARTS = 3.0, 2
+# The factors by which the chains grow between checks.
+_LEAST_GROWTH, _MOST_GROWTH = 1.2, 3.0
 _MOST_HALVINGS = 40
 _ADVICE = "use tighter priors, hold a parameter, or simplify the model"
 
@@ -99,13 +103,14 @@ def run_chains(target: Target, modes: list[Mode], wanted: int, rng: np.random.Ge
                 if r_hat < MOST_R_HAT and min(bulk, tail) >= wanted:
                     checks = {"r_hat": r_hat, "effective_draws": bulk, "tail_effective_draws": tail, "divergences": 0}
                     return Chains(points, logs, sampler.metric, checks | {"chains": count, "iterations": length})
-                if length >= most or (r_hat > _APART and length > _PATIENCE):
+                room = _MOST_EVALUATIONS * max(wanted / 1000, 1.0) / sampler.evaluations
+                if length >= most or room < _LEAST_GROWTH or (r_hat > _APART and length > _PATIENCE):
                     raise _unmixed(names, found, length, wanted)
-                if bulk < _SLUGGISH * logs.size:
+                if bulk < _SLUGGISH * logs.size and sampler.steps < _LONG_TRAJECTORY:
                     sampler.duration *= _LONGER
                 # Both the effective draws and 1 / (R-hat - 1) grow in proportion to the length.
                 shortfall = max(wanted / min(bulk, tail), (r_hat - 1) / (MOST_R_HAT - 1))
-                length = min(int(length * np.clip(1.1 * shortfall, 1.2, 3.0)), most)
+                length = min(int(length * np.clip(1.1 * shortfall, _LEAST_GROWTH, min(_MOST_GROWTH, room))), most)
             sampler.step, sampler.divergences = sampler.step / _CAUTION, 0
     raise EstimationError(
         "the posterior could not be sampled reliably: trajectories diverge however short their steps are, as they do "

@@ -12,6 +12,7 @@ from estimand.bayes.far_tails import tail_powers
 from estimand.bayes.grid import EndlessError
 from estimand.bayes.ladder import Integral, integrate, marginals_of
 from estimand.bayes.result import NoEvidenceError, Posterior, even_points, improper
+from estimand.data.design import INTERCEPT
 from estimand.data.weights import Weighting, is_sampled
 from estimand.engine.target import Target
 from estimand.errors import EstimationError
@@ -25,6 +26,7 @@ from estimand.results.result import Estimate, Part
 
 # The draws that are kept of a grid's, and the most that are of weighted ones. A mean is then within 0.01 sd.
 _GRID_DRAWS, _MOST_KEPT = 1 << 13, 1 << 14
+_MOST_NUMBERS = 1 << 17
 _PREDICTED_DRAWS = 1 << 12
 # A marginal whose table ends in a slope below this may lack a variance, which only its far tail can tell.
 _GENTLE_TAIL = 4.0
@@ -33,7 +35,8 @@ _GENTLE_TAIL = 4.0
 def _kept(found: Integral) -> Array:
     if "chains" in found.diagnostics:
         return found.rule.points
-    count = int(min(_MOST_KEPT, 2 * found.diagnostics.get("effective_draws", _GRID_DRAWS / 2)))
+    most = max(min(_MOST_KEPT, _MOST_NUMBERS // found.rule.points.shape[1]), _PREDICTED_DRAWS)
+    count = int(min(most, 2 * found.diagnostics.get("effective_draws", _GRID_DRAWS / 2)))
     return found.rule.draw(even_points(count, 1 + found.rule.points.shape[1]))
 
 
@@ -80,12 +83,26 @@ class ConditionalPosterior(Posterior):
         self.improper = model.improper(stated)
         self.notes, self.censoring, self.column = [*model.notes, *found.notes], model.censoring, fit.column
         self.weighting = Weighting.effective(fit.n) if is_sampled(fit.weighting) else fit.weighting
-        self.draws, params = target.values(_kept(found)), found.marginals(target, model.hidden)
+        self.draws = target.values(_kept(found))
+        numbers = [name for name, own in self.draws.items() if own.ndim == 1 and name not in model.hidden]
+        params = found.marginals(target, numbers)
         _follow_heavy_tails(params, target, found, stated)
-        others, count = model.completed(self.draws, effort.rng()), len(next(iter(self.draws.values())))
-        self.params = params | marginals_of(others, np.full(count, 1 / count), dict.fromkeys(others, real), count / 2)
-        self.draws |= others
+        self.draws |= model.completed(self.draws, effort.rng())
+        shown = [name for name in self.draws if name not in model.hidden]
+        self.params = {name: params.get(name) or self.marginal_of_draws(name) for name in shown}
         return self
+
+    def marginal_of_draws(self, name: str) -> Any:
+        count = self.distinct_draws
+        return marginals_of({name: self.draws[name]}, np.full(count, 1 / count), {name: real}, count / 2)[name]
+
+    def marginal_prior(self, name: str) -> Any:
+        # A weak prior on an intercept is for another quantity.
+        return None if name in self.defaults and name.endswith(INTERCEPT) else self.priors.get(name)
+
+    @property
+    def lacks_data(self) -> bool:  # type: ignore[override]
+        return self.fit.lacks_data
 
     @cached_property
     def _model(self) -> PosteriorModel:

@@ -103,4 +103,4 @@ class DrawnEntries(Drawn):
         return np.transpose(list(map(np.interp, by_entry, *self._ranked))).reshape(shares.shape)
 
     def __repr__(self) -> str:
-        return f"<draws of {np.size(self.mean):,} entries, with means {np.array2string(np.asarray(self.mean), precision=4)}>"
+        return f"<draws with means {np.array2string(np.asarray(self.mean), precision=4)}>"

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,15 +33,8 @@ class JointMixturePosterior(Numerical):
         super().__init__(model, prior)
         self._rows: Any = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_target"}
-
-    @cached_property
-    def _target(self) -> JointMixtureTarget:
-        return JointMixtureTarget(self.model, self.anchor, {})
-
     def _values(self, points: Array) -> dict[str, Array]:
-        return self._target.values(points)
+        return JointMixtureTarget(self.model, self.anchor, {}).values(points)
 
     def _member(self, values: Mapping[str, Value]) -> JointMixture:
         return member_of(self.model, values, entries_last=False)
@@ -77,6 +69,9 @@ class JointMixturePosterior(Numerical):
         members = [self._member({name: own[i].copy() for name, own in draws.items()}) for i in range(_MEMBERS)]
         weights = np.concatenate([own.weights for own in members]) / _MEMBERS
         return JointMixture.of_components([part for own in members for part in own.components], weights)
+
+    def marginal_prior(self, name: str) -> None:
+        """Putting the components in order changes their priors."""
 
     def labels(self, name: str | None = None) -> Any:
         return None

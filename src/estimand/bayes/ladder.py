@@ -26,10 +26,8 @@ _GRID_NODES = (1e3, 2e4, 4e5)
 _QUICK = 3e7
 # With this many effective draws, a mean is within 0.5% of a standard deviation, and the log evidence within 0.005.
 _MOST_EFFECTIVE = 60_000
-# With this many, it is within 3%. Importance sampling gives at least twice as many, which cost it less.
+# With this many, it is within 3%. Chains run until they have it, and importance sampling twice as many.
 _LEAST_EFFECTIVE = 1000
-# An effective draw from a chain costs about so many by importance sampling.
-_CHAIN_COST = 15
 _MOST_NUMBERS = 1 << 20
 _MOST_BRIDGED = 1 << 14
 
@@ -45,11 +43,16 @@ class Integral(NamedTuple):
     peak: Mode
     curves: Mapping[str, LogLinearDensity] | None = None
 
-    def marginals(self, target: Target, hidden: Sequence[str] = ()) -> dict[str, Any]:
+    def marginals(self, target: Target, names: Sequence[str]) -> dict[str, Any]:
         if self.curves is not None:
             return {name: Tabulated(curve) for name, curve in self.curves.items()}
-        values = {name: own for name, own in target.values(self.rule.points).items() if name not in hidden}
-        return marginals_of(values, self.rule.weights, target.ranges, self.diagnostics["effective_draws"])
+        values = target.values(self.rule.points)
+        return marginals_of(
+            {name: values[name] for name in names},
+            self.rule.weights,
+            target.ranges,
+            self.diagnostics["effective_draws"],
+        )
 
 
 def marginals_of(
@@ -130,5 +133,5 @@ def integrate(target: Target, effort: Effort, is_proper: bool = True) -> Integra
         return (
             _by_quadrature(target, modes)
             or _by_importance(target, modes, effort.draws or wanted, rng)
-            or _by_chains(target, modes, effort.draws or max(wanted // _CHAIN_COST, _LEAST_EFFECTIVE), rng, is_proper)
+            or _by_chains(target, modes, effort.draws or _LEAST_EFFECTIVE, rng, is_proper)
         )

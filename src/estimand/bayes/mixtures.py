@@ -118,6 +118,9 @@ class MixturePosterior(Approximate):
     def _member(self, values: Mapping[str, Value]) -> Mixture:
         return member_of(self.model, values, entries_last=True)
 
+    def marginal_prior(self, name: str) -> None:
+        """Putting the components in order changes their priors."""
+
     def _holes(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
         member = self._member(values)
         return self.family.values_of(member.components, member.weights)

@@ -25,6 +25,7 @@ from estimand.errors import DataError, EstimationError, NoEstimateError, Undefin
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
+from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
@@ -190,12 +191,22 @@ class Posterior(Result):
         """The log probability of all the data so far, averaged over the prior."""
         if not self.has_evidence:
             raise self._no_evidence()
-        if not self._evidence_error < _MOST_EVIDENCE_ERROR:
+        if not self.knows_evidence:
             raise EstimationError(
-                f"the log evidence, near {self.log_normaliser:.1f}, has a standard error of {self._evidence_error:.2g}; "
-                "ask for more draws="
+                f"the log evidence, near {self.log_normaliser:.1f}, has a standard error of "
+                f"{self._evidence_error:.2g}; ask for more draws="
             )
         return self.log_normaliser
+
+    @property
+    def knows_evidence(self) -> bool:
+        """Whether it has one, and the draws are enough to give it."""
+        return self.has_evidence and self._evidence_error < _MOST_EVIDENCE_ERROR
+
+    def marginal_prior(self, name: str) -> Any:
+        """That of one of `params`, if it is simple."""
+        is_joint = name in ("mean", "precision") and isinstance(self.prior, NormalGamma | NormalWishart)
+        return self.prior.marginal(name) if is_joint else self.model.priors.get(name)
 
     def _no_evidence(self) -> NoEvidenceError:
         return NoEvidenceError(f'prior="{self.prior}" is improper, so there is no evidence; give a proper prior')
@@ -207,8 +218,9 @@ class Posterior(Result):
     def _evidence_parts(self) -> list[Part]:
         if not self.has_evidence:
             return [f'The prior is "{self.prior}", which is improper and so has no evidence.']
-        if not (error := self._evidence_error) < _MOST_EVIDENCE_ERROR:
+        if not self.knows_evidence:
             return ["The draws are too few for the evidence."]
+        error = self._evidence_error
         return [f"log evidence {self.log_normaliser:.3f}{f' (stderr {error:.2g})' * (error > UNSEEN_LOGLIK)}"]
 
     @cached_property
@@ -398,8 +410,8 @@ class Posterior(Result):
             if isinstance(marginal, Family) and not np.isfinite(marginal.mean):
                 parts.append(f"The tail of {name} is too heavy for a mean. Its median is {marginal.median:.6g}.")
         if self.defaults:
-            chosen = [f"{name}: {prior:.3g}" for name, prior in list(self.defaults.items())[:_MOST_SHOWN]]
-            parts.append(f"Weak priors, scaled by the data and cut to each range. {'; '.join(chosen):.1500}.")
+            chosen = [f"{name} is {prior:.3g}" for name, prior in list(self.defaults.items())[:_MOST_SHOWN]]
+            parts.append(f"Weak priors, scaled by the data: {' '.join('; '.join(chosen).split()):.1500}.")
         parts += self._evidence_parts() + weighting_parts(self.n, self.weighting)
         if self.n_missing:
             parts.append(f"Left out as missing: {count(self.n_missing)}.")

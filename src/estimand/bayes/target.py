@@ -9,6 +9,7 @@ import numpy as np
 from estimand.bayes.result import improper
 from estimand.data.rows import Kind
 from estimand.engine.stacked_likelihood import StackedLikelihood, Terms
+from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, differenced
 from estimand.families.constraints import Constraint
 from estimand.families.exponential import information_of
@@ -140,6 +141,14 @@ class Space:
             inside.append(allowed.to_real(end + inward * (room if room and self._is_edge(name) else abs(end))))
         return np.where(np.isfinite(points), points, np.nan_to_num(inside, posinf=0.0, neginf=0.0))
 
+    def traced_prior(self) -> Gradient | None:
+        """`log_prior` with its gradient, where each hole has a prior of its own, on a line."""
+        if self._prior is not None or self._angles:
+            return None
+        cut = {name: prior._replace(constraint=self.ranges[name]) for name, prior in self.priors.items()}
+        priors = StackedPriors(self.ranges, cut)
+        return lambda points: priors.posterior(lambda values, _: (0.0, np.zeros(values.shape)), points, True)
+
     def log_prior(self, points: Array, values: Mapping[str, Array]) -> Array:
         """With the Jacobian. NaN where a value is too close to the end of its range for floats."""
         total = self._rest(values) + self.chart.log_jacobian(points.T)
@@ -189,7 +198,8 @@ class FamilyTarget(Target):
         return np.where(before == -np.inf, before, np.where(found == np.inf, np.nan, found))
 
     def gradient(self, scales: Array) -> Gradient:
-        before, likelihood = differenced(self._before, scales), self._likelihood.gradient(self.space.ranges)
+        before = self.space.traced_prior() if self._earlier is None else None
+        before, likelihood = before or differenced(self._before, scales), self._likelihood.gradient(self.space.ranges)
 
         def gradient(points: Array) -> tuple[Array, Array]:
             (first, pull), (second, slopes) = before(points), likelihood(points)

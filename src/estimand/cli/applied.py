@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.cli.blocks import TableBlock
+from estimand.cli.records import is_posterior
 from estimand.cli.regression import formula_uses
 from estimand.families.family import Family
 from estimand.report.terminal import is_clock
@@ -14,12 +15,17 @@ from estimand.results.result import check_level, common_dist
 
 def has_covariates(found: Any) -> bool:
     """Whether it is a regression, a kriging or a curve."""
-    return hasattr(found, "coef") or hasattr(found, "residuals")
+    return hasattr(_fit(found), "coef") or hasattr(found, "residuals")
+
+
+def _fit(found: Any) -> Any:
+    """The one that reads new rows for a posterior."""
+    return found.fit if is_posterior(found) and found.has_covariates else found
 
 
 def _inputs(found: Any) -> Any:
     """How a regression, a streamed one or a kriging was given its columns. None for a curve."""
-    if hasattr(found, "family_params"):
+    if hasattr(found := _fit(found), "family_params"):
         return None
     if hasattr(found, "inputs"):
         return found.inputs
@@ -89,11 +95,12 @@ def _probabilities(classes: Sequence[Any], shares: Any) -> dict[str, Any]:
 
 
 def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> dict[str, Any]:
-    is_softmax = getattr(found, "link", None) == "softmax"
+    is_softmax = getattr(_fit(found), "link", None) == "softmax"
     if is_softmax or not hasattr(found, "predictive"):
         if level is not None or of_mean:
             raise ValueError("this model predicts without intervals, so --level and --mean do not apply")
-        return _probabilities(found.levels, found.predict(rows)) if is_softmax else {"predicted": found.predict(rows)}
+        means = found.predict(rows)
+        return _probabilities(_fit(found).levels, means) if is_softmax else {"predicted": means}
     check_level(level := 0.95 if level is None else level)
     if hasattr(found, "kernel"):
         dist = found.predictive(rows, latent=of_mean)

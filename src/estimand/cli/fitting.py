@@ -1,4 +1,4 @@
-"""The commands that estimate one distribution: fit, posterior and density."""
+"""The commands that estimate one distribution: fit and density."""
 
 from typing import Annotated, Any
 
@@ -19,7 +19,6 @@ from estimand.cli.inputs import (
 )
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
-from estimand.data.files.table import FileTable
 from estimand.families.family import Family
 from estimand.report.expectations import ranked_alone
 from estimand.results.result import CRITERION_NAMES
@@ -39,7 +38,7 @@ def _with_mixtures(parts: list[Any], mixture: str, as_one: bool) -> list[Any]:
     return [part if k == 1 else es.Mixture(part, k=k) for part in parts for k in sizes]
 
 
-def _with_trials(model: Any, table: FileTable, trials: str | None) -> Any:
+def _with_trials(model: Any, table: Any, trials: str | None) -> Any:
     if trials is None:
         return model
     return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
@@ -122,44 +121,7 @@ def split_priors(texts: list[str]) -> tuple[list[str], Any]:
         raise ValueError("only one --prior can go without a NAME=")
     if not others:
         return named, None
-    return named, others[0].lower() if others[0].lower() in ("flat", "jeffreys") else models.parse(others[0])
-
-
-def posterior(
-    file: File,
-    columns: Columns = None,
-    *,
-    family: Annotated[str, option("MODEL", "The family, such as poisson or 'Normal(sd=2)'.")],
-    prior: Annotated[
-        list[str] | None, option("PRIOR", "As in 'rate=Gamma(2, 1)', or jeffreys or flat for the rest. Repeatable.")
-    ] = None,
-    hold: Hold = None,
-    exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
-    trials: Trials = None,
-    by: By = None,
-    questions: Questions,
-    recording: Recording,
-    output: GroupedOutput,
-    reading: ReadOptions,
-) -> None:
-    """Find the posterior of a family's parameters.
-
-    Examples:
-      estimand posterior examples/shop.csv items --family poisson --prior 'rate=Gamma(2, 1)'
-      estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
-    """
-    output.check(file, has_groups=by)
-    named, joint = split_priors(prior or [])
-    with reading.table(file, columns or ()) as source:
-        exposures = source.numbers(exposure) if exposure else None
-        seen = recording.read(source, columns, wants_labels([family]), by=by, exposure=exposures)
-        found = es.posterior(
-            _with_trials(models.model(family, hold or [], named, seen.period), source, trials),
-            seen.data,
-            prior=joint,
-            **seen.options,
-        )
-        output.show(found, questions, source, seen)
+    return named, others[0].lower() if others[0].lower() in ("weak", "flat", "jeffreys") else models.parse(others[0])
 
 
 def density(

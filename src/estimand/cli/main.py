@@ -6,7 +6,8 @@ import click
 
 from estimand.cli.command import command
 from estimand.cli.explore import families, study
-from estimand.cli.fitting import density, fit, posterior
+from estimand.cli.fitting import density, fit
+from estimand.cli.posterior import posterior
 from estimand.cli.predict import predict, sample
 from estimand.cli.regression import krige, regress
 from estimand.cli.update import update

@@ -137,7 +137,7 @@ def sample(
     if group is not None and not is_saved:
         raise ValueError("--group is for a saved result")
     found, rng = _loaded(model, group) if is_saved else models.model(model), np.random.default_rng(seed)
-    if bool(file) != applied.has_covariates(found):
+    if bool(file) != (applied.has_covariates(found) and not parameters):
         raise ValueError("name a file of rows for a regression, curve or kriging, and for nothing else")
     if parameters and not is_posterior(found):
         raise ValueError("--parameters is for a saved posterior")

@@ -19,7 +19,7 @@ from estimand.results.result import Estimate, Heading, Line, Part, common_dist, 
 def distribution_of(result: Any) -> Any:
     """That of a fit or of a ranking's winner, or a posterior's model. None for a result that has none."""
     best = getattr(result, "best", result)
-    return best.model if is_posterior(best) else common_dist(best)
+    return best.model if is_posterior(best) and not best.has_covariates else common_dist(best)
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,11 @@ def _posterior(posterior: Any) -> dict[str, Any]:
     marginals: dict[str, Any] = posterior.params
     return {
         "family": type(posterior.model).__name__,
+        **({"diagnostics": posterior.diagnostics} if not posterior.exact else {}),
         "params": {name: marginal.mean for name, marginal in marginals.items()},
         "sd": {name: marginal.sd for name, marginal in marginals.items()},
         "intervals": posterior.interval(),
-        "log_evidence": posterior.log_evidence if posterior.has_evidence else None,
+        "log_evidence": posterior.log_evidence if posterior.knows_evidence else None,
         "exact": posterior.exact,
     }
 

@@ -17,7 +17,7 @@ from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
 
 # From values in rows, and whether slopes are wanted, to log-likelihoods and any slopes.
-StackedLoglik = Callable[[Array, bool], tuple[Array, Any]]
+StackedLoglik = Callable[[Array, bool], tuple[Value, Any]]
 
 
 @functools.lru_cache(maxsize=64)

@@ -160,8 +160,8 @@ def _over_counts(y: Array, term: Callable[[Array], Array]) -> Array:
     """The sum of `term` over the whole numbers below each y, from a table."""
     y = y.astype(np.intp)
     steps = term(np.arange(-1.0, y.max()))
-    steps[0] = 0.0
-    return steps.cumsum().take(y)
+    steps[..., 0] = 0.0
+    return steps.cumsum(axis=-1).take(y, axis=-1)
 
 
 @primitive(lambda result, size, y: (np.nan, np.nan))

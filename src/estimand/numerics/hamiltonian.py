@@ -90,7 +90,7 @@ class Hamiltonian:
         self._gradient, self.metric, self._rng = gradient, metric, rng
         self._state = _Phase(starts.copy(), *gradient(starts), np.zeros(starts.shape))
         self.step, self.duration = starts.shape[1] ** -0.25, _DURATION
-        self.divergences = 0
+        self.divergences = self.evaluations = 0
 
     @property
     def steps(self) -> int:
@@ -108,6 +108,7 @@ class Hamiltonian:
             if failed.any():  # which keeps wild values from the density
                 points[failed] = start.points[failed]
             logs, gradients = self._gradient(points)
+            self.evaluations += 1
             kick = lengths / 2 * self.metric.forces(gradients)
             momenta += kick
             energy = np.vecdot(momenta, momenta) / 2 - logs

@@ -45,6 +45,7 @@ _CAPTIONS = {
     "variogram": "How unlike two sites are, against the distance between them.",
     "loo": "Each observation against its prediction from all the others.",
     "posterior": "What was believed before the data, and after it.",
+    "check": "If the model is right, the data looks like any one of the replicates.",
     "predictive": "Where the next observation is expected.",
 }
 

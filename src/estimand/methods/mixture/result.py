@@ -39,7 +39,7 @@ def estimated_names(model: Any) -> list[str]:
 
 
 def by_reported_name(model: Any, parts: Sequence[Mapping[str, Array]], weights: Any) -> dict[str, Array]:
-    """The estimated parameters, from each component's. Draws lie along the first axis, and components along the next."""
+    """The estimated parameters, from each component's. The axes are the draws, and then the components."""
     found, layout = {}, layout_of(model) | {"weights": ("weights", list(range(model.k)))}
     for name in estimated_names(model):
         own, which = layout[name]

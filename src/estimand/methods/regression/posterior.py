@@ -108,7 +108,7 @@ class _JeffreysTarget(RegressionTarget):
         rows, columns = self._rows, self._columns
         eta = working @ columns + (0.0 if rows.offset is None else rows.offset)
         information = self._kernel.information_slopes(rows, eta)[0] * (1.0 if rows.weight is None else rows.weight)
-        # Where the classes are separated a few rows hold nearly all the information, and a cross product loses the rest.
+        # Under separation a few rows hold nearly all the information, and a cross product would lose the rest.
         roots = np.linalg.qr(np.nan_to_num(np.sqrt(information + 0 * eta))[..., None] * columns.T, "r")
         return np.log(np.abs(np.diagonal(roots, axis1=1, axis2=2))).sum(axis=1)
 

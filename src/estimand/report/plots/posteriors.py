@@ -9,26 +9,37 @@ import numpy as np
 from estimand.bayes.result import quantiles_of
 from estimand.families.constraints import real
 from estimand.families.family import Family
-from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.model.priors import cut_prior
 from estimand.numerics.seeds import own_rng
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.checks import replicates
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
 from estimand.report.plots.scene import Scene, Seen
 
 _MOST_ROWS, _MOST_DRAWN_GROUPS = 30, 3000
+_PICTURED_REPLICATES = 40
 _VIEW = np.array([0.001, 0.995])
 
 
 def _prior_of(posterior: Any, name: str) -> Any:
     """Cut to the values that the parameter can take. None if it is improper, or has no simple marginal."""
-    stated = posterior.model.priors.get(name)
-    if stated is None and name in ("mean", "precision") and isinstance(posterior.prior, NormalGamma | NormalWishart):
-        stated = posterior.prior.marginal(name)
-    allowed = posterior.model.spelling.constraints.get(name, real)
-    return cut_prior(stated, allowed, name) if isinstance(stated, Family) and not stated.batch_shape else None
+    stated = posterior.marginal_prior(name)
+    if not isinstance(stated, Family) or stated.batch_shape:
+        return None
+    own = getattr(posterior.params[name], "curve", None) if posterior.has_covariates else None
+    return cut_prior(stated, own.line.range if own else posterior.model.spelling.constraints.get(name, real), name)
+
+
+def _masses(ax: Any, name: str, marginal: Any, prior: Any) -> None:
+    x, masses = marginal.atoms()
+    shown = np.flatnonzero(np.maximum(masses / masses.max(), prior.pdf(x) / prior.pdf(x).max()) > _VIEW[0])
+    x, masses = x[shown[0] : shown[-1] + 1], masses[shown[0] : shown[-1] + 1]
+    ax.bar(x, masses, 0.7 * np.diff(x).min(initial=np.ptp(x) or 1.0), color=FIT_COLOUR, alpha=0.6, label="posterior")
+    ax.plot(x, prior.pdf(x), ".", color="0.35", label="prior")
+    legend(ax, loc="upper right")
+    label(ax, name, "probability")
 
 
 def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
@@ -54,7 +65,7 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
 def _entries(ax: Any, posterior: Any, name: str) -> None:
     names, numbers = zip(*islice(posterior.entries(name), _MOST_ROWS), strict=True)
     whiskers(ax, heights := named_rows(ax, names), *np.transpose(numbers)[[0, 2, 3]], label="posterior")
-    prior, shape = posterior.model.priors.get(name), np.shape(posterior.params[name].mean)
+    prior, shape = posterior.marginal_prior(name), np.shape(posterior.params[name].mean)
     if (
         len(shape) == 1
         and prior is not None
@@ -71,7 +82,9 @@ def _entries(ax: Any, posterior: Any, name: str) -> None:
 def _marginals(posterior: Any, ax: Any = None, parameter: str | None = None) -> Any:
     ax, pairs = panels(ax, list(posterior.params), parameter)
     for panel, name in pairs:
-        if isinstance(marginal := posterior.params[name], Family) and not marginal.batch_shape:
+        if getattr(marginal := posterior.params[name], "is_atomic", False):
+            _masses(panel, name, marginal, posterior.marginal_prior(name))
+        elif isinstance(marginal, Family) and not marginal.batch_shape:
             _curves(panel, name, marginal, _prior_of(posterior, name))
         else:
             _entries(panel, posterior, name)
@@ -85,10 +98,17 @@ def _predictive(posterior: Any, ax: Any = None) -> Any:
     return label(draw(ax), title="A new observation")
 
 
+def _among_replicates(posterior: Any, ax: Any = None) -> Any:
+    return replicates(posterior.check(statistic=np.mean, replicates=_PICTURED_REPLICATES), ax)
+
+
 def of_posterior(posterior: Any) -> dict[str, Picture]:
     found = {"posterior": by_parameter(partial(_marginals, posterior), list(posterior.params))}
-    if isinstance(posterior.model, Family) and not any(map(np.ndim, posterior.model.held.values())):
+    is_column = isinstance(posterior.model, Family)
+    if is_column and not (posterior.has_covariates or any(map(np.ndim, posterior.family.held.values()))):
         found["predictive"] = partial(_predictive, posterior)
+    if is_column and (not posterior.lacks_data if posterior.has_covariates else posterior.data is not None):
+        found["check"] = partial(_among_replicates, posterior)
     return found
 
 

@@ -13,9 +13,10 @@ from estimand.families.mixture import Mixture
 from estimand.report.registry import saved_kind
 from estimand.report.saved.kinds import STREAMS
 
-_OF_A_MODEL = {"fit", "exact posterior", "numerical posterior"}
+_OF_A_MODEL = {"fit", "exact posterior", "numerical posterior", "discrete posterior"}
 # A level's sums are a row if it has only one, and a smooth keeps values of its inputs.
 _MADE_OF_ROWS = {"empirical fit", "hierarchical regression", "kriging rows", "leave-one-out", "shrinkage"}
+_MADE_OF_ROWS |= {"predictive check", "posterior leave-one-out"}
 _holders: ContextVar[list[object]] = ContextVar("holders")
 
 

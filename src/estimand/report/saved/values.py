@@ -25,7 +25,7 @@ from estimand.report.saved.kinds import (
 
 _TAG = "$"
 # What any result may say of its data. A file has each only if there is something to say.
-_ABOUT_THE_DATA = ("weighting", "censoring", "column")
+_ABOUT_THE_DATA = ("weighting", "censoring", "column", "defaults")
 # Longer arrays are written as bytes, which is shorter and much faster.
 _MOST_LISTED = 256
 _PLAIN_DTYPES = "biufMm"

@@ -333,6 +333,8 @@ class Online(Buffered, Generic[Fitted_co]):
         """The posterior given the rows so far, or each key's. `prior` takes the place of the stream's own."""
         from estimand.tasks.groups.tables import PosteriorTable
 
+        if isinstance(prior, str | Mapping) and prior not in ("flat", "jeffreys"):
+            raise ValueError('a stream takes prior="flat", "jeffreys" or a distribution, and other priors in its model')
         ask = partial(_posterior, self._memory, self._options["prior"] if prior is None else prior)
         return self._answer(ask, partial(PosteriorTable, self._require_model()))
 

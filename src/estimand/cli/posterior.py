@@ -1,0 +1,113 @@
+"""The command that finds a posterior: of a family, a mixture or a regression."""
+
+import itertools
+from typing import Annotated, Any
+
+import estimand as es
+from estimand.cli import models
+from estimand.cli.command import argument, option
+from estimand.cli.fitting import Trials, _with_trials, split_priors, wants_labels
+from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, weights_of_kind
+from estimand.cli.outputs import GroupedOutput
+from estimand.cli.questions import Questions
+from estimand.cli.regression import Precision, _frame, formula_uses
+from estimand.data.files.table import FileTable
+from estimand.model.stated import OTHERS
+
+
+def _by_name(texts: list[str]) -> dict[str, Any]:
+    """A name may have brackets of its own, as sd(Intercept | shop) has."""
+    found: dict[str, Any] = {}
+    for text in texts:
+        depths = itertools.accumulate((letter in "([") - (letter in ")]") for letter in text)
+        split = next((place for place, depth in enumerate(depths) if text[place] == "=" and not depth), None)
+        name = OTHERS if split is None else text[:split].strip()
+        if name in found:
+            raise ValueError(
+                "only one --prior can go without a NAME=" if split is None else f"--prior gives {name} twice"
+            )
+        found[name] = split_priors([text])[1] if split is None else models.parse(text[split + 1 :])
+    return found
+
+
+def _of_formula(table: FileTable, formula: str, model: Any, recording: Recording, **options: Any) -> Any:
+    if unsuited := [name for name in ("upper", "observed", "censored", "period") if getattr(recording, name, None)]:
+        raise ValueError(
+            f"--{unsuited[0]} is for a column; a formula can say it itself, as in 'Censored(low, high) ~ x'"
+        )
+    by_row = [recording.weights, *(options[name] for name in ("precision_weights", "offset", "trials"))]
+    frame = _frame(table, [formula, *model.formulas.values()], by_row)
+    weights = weights_of_kind(recording.weights, recording.weight_kind)
+    return es.posterior(formula, frame, model, weights=weights, **recording.options(table), **options)
+
+
+def posterior(
+    file: File,
+    columns: Annotated[
+        list[str] | None, argument("[COLUMN...|FORMULA]", "Columns, or a formula such as 'y ~ x'.")
+    ] = None,
+    *,
+    family: Annotated[
+        str | None, option("MODEL", "Such as poisson or 'Normal(sd=2)'. For a formula or a mixture, by default normal.")
+    ] = None,
+    prior: Annotated[
+        list[str] | None,
+        option("PRIOR", "As in 'rate=Gamma(2, 1)', or weak, jeffreys or flat for the rest. Repeatable."),
+    ] = None,
+    hold: Hold = None,
+    mixture: Annotated[int | None, option("K", "A mixture of K components of the family.")] = None,
+    exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
+    trials: Trials = None,
+    link: Annotated[str | None, option("NAME", "With a formula, as for regress.")] = None,
+    offset: Annotated[str | None, option("COLUMN", "With a formula, a known part of the predictor.")] = None,
+    precision_weights: Precision = None,
+    by: By = None,
+    draws: Annotated[int | None, option("N", "The least effective number of draws, where it is sampled.")] = None,
+    seed: Annotated[int | None, option("N", "For other draws. Without one they repeat.")] = None,
+    questions: Questions,
+    recording: Recording,
+    output: GroupedOutput,
+    reading: ReadOptions,
+) -> None:
+    """Find the posterior of a family, a mixture or a regression.
+
+    Examples:
+      estimand posterior examples/shop.csv items --family poisson --prior 'rate=Gamma(2, 1)'
+      estimand posterior examples/portpirie.csv --family normal --prior jeffreys --between 4.5 inf
+      estimand posterior examples/faithful.csv eruptions --mixture 2 --prior weak
+      estimand posterior examples/shop.csv 'spent ~ log(items) + till' --family gamma --prior weak
+    """
+    output.check(file, has_groups=by)
+    effort: dict[str, Any] = {"draws": draws, "seed": seed}
+    if columns and len(columns) == 1 and "~" in (formula := columns[0]):
+        if questions or by or exposure:
+            raise ValueError(
+                "with a formula, leave out --quantile, --between, --by and --exposure; use terms and --offset"
+            )
+        model = models.model(family or "Normal", hold or [])
+        model = model if mixture is None else es.Mixture(model, k=mixture)
+        model = _with_trials(model, None, trials) if (is_number := (trials or "").isdecimal()) else model
+        options = {"link": link and link.lower(), "offset": offset, "precision_weights": precision_weights}
+        options["trials"] = None if is_number else trials
+        with reading.table(file, formula_uses(formula).columns[:1]) as table:
+            found = _of_formula(table, formula, model, recording, prior=_by_name(prior or []), **options, **effort)
+            return output.show(found, source=table, formula=formula)
+    if link or offset or precision_weights:
+        raise ValueError("--link, --offset and --precision-weights need a formula")
+    if not (family or mixture):
+        raise ValueError("give --family, --mixture or a formula")
+    with reading.table(file, columns or ()) as source:
+        exposures = source.numbers(exposure) if exposure else None
+        seen = recording.read(source, columns, wants_labels([family or ""]), by=by, exposure=exposures)
+        family = family or (
+            "MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"
+        )
+        named, rest = split_priors(prior or [])
+        of_weights = [text for text in named if mixture and text.partition("=")[0].strip() == "weights"]
+        model = models.model(family, hold or [], [text for text in named if text not in of_weights], seen.period)
+        model = _with_trials(model, source, trials)
+        if mixture is not None:
+            model = es.Mixture(model, k=mixture, **models.assignments(of_weights, "--prior"))
+        return output.show(
+            es.posterior(model, seen.data, prior=rest, **seen.options, **effort), questions, source, seen
+        )
