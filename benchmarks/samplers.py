@@ -69,7 +69,12 @@ def with_nutpie(model, data, length):
             a, b = pm.Normal("a", 0, 2.5), pm.Normal("b", 0, 2.5, shape=COLUMNS)
             pm.Bernoulli("y", logit_p=a + data["X"] @ b, observed=data["y"])
         elif model == "poisson":
-            a, b, sd, levels = pm.Normal("a", 0, 2.5), pm.Normal("b", 0, 2.5), pm.HalfNormal("sd"), data["g"].max() + 1
+            a, b, sd, levels = (
+                pm.Normal("a", 0, 2.5),
+                pm.Normal("b", 0, 2.5),
+                pm.HalfNormal("sd"),
+                int(data["g"].max()) + 1,
+            )
             u = pm.Normal("u", a, sd, shape=levels) if is_centred(data) else a + sd * pm.Normal("u", shape=levels)
             pm.Poisson("y", pm.math.exp(u[data["g"]] + b * data["x"]), observed=data["y"])
         else:
@@ -112,11 +117,15 @@ def with_numpyro(model, data, length):
         sample("y", d.MixtureSameFamily(d.Categorical(sample("w", d.Dirichlet(np.full(2, 2.0)))), parts), obs=data["y"])
 
     kernel = numpyro.infer.NUTS({"logistic": logistic, "poisson": poisson, "mixture": mixture}[model])
-    sampler = numpyro.infer.MCMC(kernel, num_warmup=400, num_samples=length, num_chains=CHAINS, progress_bar=False)
+
+    @jax.pmap  # or a second run would compile again
+    def chain(key):
+        sampler = numpyro.infer.MCMC(kernel, num_warmup=400, num_samples=length, progress_bar=False)
+        sampler.run(key)
+        return sampler.get_samples()
 
     def run():
-        sampler.run(jax.random.PRNGKey(1))
-        draws = {name: np.asarray(own) for name, own in sampler.get_samples(group_by_chain=True).items()}
+        draws = {name: np.asarray(own) for name, own in chain(jax.random.split(jax.random.PRNGKey(1), CHAINS)).items()}
         return lambda: fewest_effective(draws)
 
     return run

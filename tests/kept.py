@@ -5,7 +5,6 @@ Each `ask` reads every part of its result. `make` is how the file came about, un
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -33,10 +32,7 @@ def from_least(x, size, rate):
 
 def few_draws():
     """The usual number of draws would take megabytes."""
-    with mock.patch.multiple("estimand.bayes.importance", _ROUNDS=(256,), _ENOUGH=50):
-        posterior = es.posterior(es.Dirichlet(es.Gamma(2, 0.5)), SHARES)
-    posterior.rule.coarse = posterior.rule.coarse[0][::256], np.full(32, 1 / 32)
-    return posterior
+    return es.posterior(es.Dirichlet(es.Gamma(2, 0.5)), SHARES, draws=400)
 
 
 def kriging():

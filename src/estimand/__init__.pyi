@@ -1,6 +1,6 @@
-from .bayes.checks import compare_posteriors as compare_posteriors
 from .bayes.compare import probability_greater as probability_greater
 from .bayes.empirical import empirical_bayes as empirical_bayes
+from .bayes.loo_comparison import compare_posteriors as compare_posteriors
 from .bayes.ranges import from_range as from_range
 from .bayes.result import Posterior as Posterior
 from .data.censored import Censored as Censored

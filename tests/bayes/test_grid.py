@@ -175,7 +175,7 @@ def test_a_mixture_takes_a_prior_that_has_a_shape():
         (KINDS["importance"].model, POINTS, {"exposure": 2}, "exposure is neither"),
         (KINDS["normal"].model, AMOUNTS, {"exposure": 2}, "exposure is neither"),
         (KINDS["normal"].model, AMOUNTS, {"prior": "flat"}, "has a prior already"),
-        (es.Mixture(es.Normal(PLACE, 1), k=2), AMOUNTS, {}, "one parametric family"),
+        (es.Mixture(es.Normal(PLACE, 1), k=2), AMOUNTS, {}, "weights must have a prior"),
         (es.KDE(), AMOUNTS, {}, "one parametric family"),
         (es.Burr(), AMOUNTS, {"prior": "jeffreys"}, "can leave the posterior improper.* Burr's c and k a proper"),
     ],

@@ -75,6 +75,19 @@ def believed(model, data, **options):
     return Example(lambda: es.posterior(model(), data, **options), ask, {"data": data})
 
 
+def few_draws(model, data):
+    example = believed(model, data, prior="weak", draws=400)
+    return example._replace(ask=lambda posterior: [*example.ask(posterior), posterior.log_evidence])
+
+
+def conditional(fit, data=None):
+    def ask(posterior):
+        new = posterior.predictive(FRAME[:4])
+        return [posterior.interval(), posterior.sample(3, 0), new.cdf(2.0), posterior.predict(FRAME[:4])]
+
+    return Example(lambda: fit().posterior("weak", draws=400), ask, data)
+
+
 def grouped(make, ask):
     return Example(make, lambda groups: {key: ask(groups[key]) for key in groups}, {"data": AMOUNTS, "by": KEYS})
 
@@ -154,6 +167,23 @@ EXAMPLES = {
     "grid posterior": believed(lambda: es.Weibull(es.Gamma(4, 2), es.LogNormal(2, 1)), AMOUNTS),
     "summarised posterior": believed(lambda: es.Gamma(es.Gamma(4, 2), 0.5), AMOUNTS),
     "sampled posterior": believed(lambda: es.Dirichlet(es.Gamma(2, 0.5)), SHARES),
+    "mixture posterior": few_draws(lambda: es.Mixture(es.Normal(), k=2, tied="sd"), TWO_PEAKS),
+    "vector mixture posterior": few_draws(lambda: es.Mixture(es.MultivariateNormal(cov=[1, 1]), k=2), CLUSTERS),
+    "discrete posterior": believed(lambda: es.Binomial(es.Categorical([0.5, 0.5], [30, 40]), es.Beta(1, 1)), COUNTS),
+    "regression posterior": conditional(lambda: es.regress("y ~ x + z", FRAME), {"data": FRAME}),
+    "random effects posterior": conditional(lambda: es.regress("k ~ (1 | g)", FRAME, es.Poisson()), {"data": FRAME}),
+    "kriging posterior": conditional(lambda: es.krige("y ~ 1", FRAME[:20], coords=["x"], noise_variance=0.1)),
+    "predictive check": Example(
+        lambda: es.fit(es.Poisson(), COUNTS[:12]).posterior("flat").check(replicates=30),
+        lambda check: [check.pvalue, check.replicated, check.quantiles],
+    ),
+    "posterior leave-one-out": Example(
+        lambda: made("improper prior").loo(COUNTS), lambda scores: [scores.elpd, scores.stderr, scores.tail_indexes]
+    ),
+    "posterior comparison": Example(
+        lambda: es.compare_posteriors([made("improper prior"), made("discrete posterior")], COUNTS),
+        lambda comparison: comparison.differences,
+    ),
     "shrinkage": Example(
         lambda: es.empirical_bayes(
             pd.Series(COUNTS, index=pd.Index(np.arange(N) + 5, name="arm")), trials=COUNTS % 7 * 9 + 20

@@ -289,7 +289,12 @@ def test_the_names_of_fields_are_frozen(file, named, path):
 @pytest.mark.parametrize(
     ("folder", "later"),
     [
-        (VERSION_1, {"weighting", "root", "iterates", "empirical fit", "censoring", "hierarchical regression"}),
+        (
+            VERSION_1,
+            {"weighting", "root", "iterates", "empirical fit", "censoring", "hierarchical regression"}
+            | {"conditional posterior", "discrete posterior"}
+            | {"predictive check", "posterior leave-one-out", "posterior comparison"},
+        ),
         (CURRENT, set()),
     ],
 )

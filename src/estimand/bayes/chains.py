@@ -22,7 +22,7 @@ _MOST_NUMBERS = 1 << 26
 # The evaluations of all the chains that 1,000 effective draws may take. Most posteriors need a hundredth of them.
 _MOST_EVALUATIONS = 150_000
 # Chains that disagree by this much after so many iterations are in different regions, and more will not mend that.
-_APART, _PATIENCE = 1.2, 1000
+_APART, _PATIENCE = 1.5, 400
 # With fewer effective draws than this share, trajectories are made longer by a factor, up to so many steps.
 _SLUGGISH, _LONGER, _LONG_TRAJECTORY = 0.15, 1.6, 32
 # After a divergence the draws are dropped and the step is divided by this, at most so many times.

@@ -87,7 +87,7 @@ class DrawnEntries(Drawn):
 
     def _expect(self, values: Array) -> Value:
         # With few draws, a large share of an ordinary average can fall to one of them.
-        return super()._expect(values) if len(values) > _COARSE_DRAWS else self._weights @ values
+        return super()._expect(values) if len(values) > _COARSE_DRAWS else np.tensordot(self._weights, values, 1)
 
     @cached_property
     def _ranked(self) -> tuple[Array, Array]:

@@ -7,7 +7,6 @@ one parameter alone, so sums over the others give that parameter's marginal.
 import itertools
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from estimand.bayes.result import even_points
 from estimand.errors import EstimationError
@@ -71,6 +70,7 @@ class Grid:
         seeds = np.array([self._along(axis, self.centres[axis])[0] for axis in range(size)]).T
         self._spread_from(self._packed(np.rint(seeds / self.step).astype(np.int64)))
         self._refine()
+        del self._log_density  # which has the rows
 
     def _packed(self, steps: Array) -> Array:
         return (steps + (1 << _BITS - 1)) @ self.strides
@@ -191,6 +191,8 @@ class Grid:
         raise EstimationError("the grid did not converge")
 
     def marginal(self) -> LogLinearDensity:
+        from scipy.interpolate import CubicSpline
+
         steps = self._steps(self.keys)[:, 0]
         slices, starts = np.unique(steps, return_index=True)
         masses, inside = np.add.reduceat(self.weights, starts), np.add.reduceat(self.weights * self._matter(), starts)

@@ -13,13 +13,16 @@ from estimand.numerics.linalg import Factor
 from estimand.numerics.pareto_smoothing import HEAVIEST_TAIL, smoothed
 from estimand.numerics.peaks import LogDensity, Mode
 from estimand.numerics.quadrature import log_sum
+from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
 _MOST_PEAKS = 8
-_PILOT, _MOST_ADAPTATIONS = 1 << 12, 3
+_PILOT, _MOST_ATTEMPTS = 1 << 12, 5
+# A proposal is adapted for as long as each is better than all before it by this factor.
+_IMPROVEMENT = 1.2
 # As shares of the draws that are effective: a proposal is left as it is above the first, and given up below the second.
-_EFFICIENT, _HOPELESS = 0.5, 0.05
+_EFFICIENT, _HOPELESS = 0.3, 0.05
 # If floats cannot evaluate this share of the draws, the mass goes on as far as they reach.
 _MOST_UNKNOWN = 0.05
 # Draws are taken in at least so many parts, for the sake of a progress bar.
@@ -31,10 +34,11 @@ _Shape = tuple[Array, Factor]
 class Importance:
     """The draws so far from one proposal. Most are near its main shape. The rest guard its tails and other peaks."""
 
-    def __init__(self, shapes: list[_Shape], rng: np.random.Generator) -> None:
-        self._rng, size = rng, len(shapes[0][0])
+    def __init__(self, shapes: list[_Shape], size: int, rng: np.random.Generator) -> None:
+        """Any of the `size` coordinates that the shapes lack are standard Normal."""
+        self._rng, self._width = rng, len(shapes[0][0])
         # A t is a Normal of random scale, and the more coordinates there are, the less that scale can afford to vary.
-        self._parts = [MultivariateT.from_cholesky(max(8.0, 3.0 * size), shapes[0][0].copy(), shapes[0][1])]
+        self._parts = [MultivariateT.from_cholesky(max(8.0, 3.0 * self._width), shapes[0][0].copy(), shapes[0][1])]
         self._parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
         self._shares = np.r_[0.75, np.full(len(shapes), 0.25 / len(shapes))]
         self.points, self._logs, self.unknown = np.empty((0, size)), np.empty(0), 0
@@ -42,23 +46,23 @@ class Importance:
     def extend(self, log_density: LogDensity, count: int, advance: Callable[[float], None]) -> None:
         counts = np.ceil(count * self._shares).astype(int)
         points = np.concatenate([part.sample(own, self._rng) for part, own in zip(self._parts, counts, strict=True)])
+        rest = self._rng.standard_normal((len(points), self.points.shape[1] - self._width))
+        points, of_rest = np.hstack([points, rest]), -np.vecdot(rest, rest) / 2 - rest.shape[1] * LOG_SQRT_2PI
         logs, log_shares = np.empty(len(points)), np.log(counts / len(points))[:, None]
         for span in spans(len(points), min(max(len(points) // _PARTS, 64), BLOCK)):
-            proposed = np.array([part.logpdf(points[span]) for part in self._parts])
-            logs[span] = log_density(points[span]) - log_sum(proposed + log_shares)
+            proposed = np.array([part.logpdf(points[span, : self._width]) for part in self._parts])
+            logs[span] = log_density(points[span]) - log_sum(proposed + log_shares) - of_rest[span]
             advance(span.stop - span.start)
         self.unknown += int(np.isnan(logs).sum())
         self.points, self._logs = np.r_[self.points, points], np.r_[self._logs, np.fmax(logs, -np.inf)]
         self.weights = special.softmax(self._logs)
         self.effective = float(np.nan_to_num(1 / np.sum(self.weights**2)))
+        self.tail_index = float(smoothed(self._logs[None])[1][0])
+        self.is_light_tailed = self.tail_index < HEAVIEST_TAIL
 
     @property
     def efficiency(self) -> float:
         return self.effective / len(self.points)
-
-    @property
-    def tail_index(self) -> float:
-        return float(smoothed(self._logs[None])[1][0])
 
     @property
     def log_total(self) -> float:
@@ -69,33 +73,41 @@ class Importance:
         """The standard error of `log_total`."""
         return float(np.sqrt(max(1 / self.effective - 1 / len(self._logs), 0.0)))
 
+    def shape(self, weights: Array) -> _Shape:
+        head, weights = self.points[weights > 0, : self._width], weights[weights > 0] / weights.sum()
+        centre = weights @ head
+        return centre, Factor.of_root(((head - centre) * np.sqrt(weights)[:, None]).T)
+
     @property
-    def shape(self) -> _Shape:
-        centre = self.weights @ self.points
-        return centre, Factor.of_root(((self.points - centre) * np.sqrt(self.weights)[:, None]).T)
+    def neglected(self) -> _Shape:
+        """Where the largest weights are."""
+        count = max(int(np.sqrt(len(self.weights))), 2 * DRAWS_PER_COORDINATE * self._width)
+        return self.shape(1.0 * (self.weights >= np.partition(self.weights, -count)[-count]))
 
 
 def importance_sampling(
     log_density: LogDensity, modes: list[Mode], wanted: int, rng: np.random.Generator
 ) -> Importance | None:
     """With so many effective draws, or None if the weights are too uneven or their tail too heavy to be trusted."""
-    peaks = shapes = [(mode.point, Factor.of_root(mode.axes)) for mode in modes[:_MOST_PEAKS]]
-    enough, tried = DRAWS_PER_COORDINATE * len(modes[0].point), list[Importance]()
+    width, size = len(modes[0].axes), len(modes[0].point)
+    guards = shapes = [(mode.point[:width], Factor.of_root(mode.axes)) for mode in modes[:_MOST_PEAKS]]
+    enough, best = DRAWS_PER_COORDINATE * width, 0.0
     with progress(None, "importance sampling") as advance:
-        for adaptation in range(_MOST_ADAPTATIONS + 1):
-            tried.append(found := Importance(shapes, rng))
-            found.extend(log_density, max(min(_PILOT, wanted // 2), 4 * enough) << adaptation, advance)
+        for attempt in range(_MOST_ATTEMPTS):
+            found = Importance(shapes, size, rng)
+            found.extend(log_density, max(min(_PILOT, wanted // 2), 4 * enough) << min(attempt, 2), advance)
             if found.unknown > _MOST_UNKNOWN * len(found.points) and found.efficiency < _EFFICIENT:
                 raise EndlessError
-            is_stuck = adaptation > 1 and found.efficiency < tried[-2].efficiency
-            if found.efficiency > _EFFICIENT or found.effective < enough or is_stuck:
-                break
-            shapes = [found.shape, *peaks]
-        found = max(tried, key=lambda own: own.efficiency)
-        while found.efficiency > _HOPELESS:
-            if found.effective >= wanted:
-                return found if found.tail_index < HEAVIEST_TAIL else None
-            lacking = 1.03 * wanted / found.efficiency - len(found.points)
-            # A pilot can flatter a proposal, which is better found out before all the work is done.
-            found.extend(log_density, int(min(lacking, 4 * len(found.points))), advance)
+            if found.effective < enough:
+                return None
+            is_improving, best = found.efficiency > _IMPROVEMENT * best, max(best, found.efficiency)
+            if found.efficiency > _EFFICIENT or not is_improving:
+                while found.effective < wanted and found.efficiency > _HOPELESS and found.is_light_tailed:
+                    lacking = 1.03 * wanted / found.efficiency - len(found.points)
+                    # A pilot can flatter a proposal, which is better found out before all the work is done.
+                    found.extend(log_density, int(min(lacking, 3 * len(found.points))), advance)
+                if found.effective >= wanted and found.is_light_tailed:
+                    return found
+                guards = [*guards, found.neglected]
+            shapes = [found.shape(found.weights), *guards]
     return None

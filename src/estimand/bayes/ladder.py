@@ -28,7 +28,9 @@ _QUICK = 3e7
 _MOST_EFFECTIVE = 60_000
 # With this many, it is within 3%. Chains run until they have it, and importance sampling twice as many.
 _LEAST_EFFECTIVE = 1000
-_MOST_NUMBERS = 1 << 20
+_MOST_NUMBERS = 1 << 19
+# With more coordinates, no proposal is close enough in them all.
+_MOST_PROPOSED = 2000
 _MOST_BRIDGED = 1 << 14
 
 
@@ -97,7 +99,7 @@ def _in_one_region(target: Target, points: Array) -> Array:
 
 
 def _by_importance(target: Target, modes: list[Mode], wanted: int, rng: np.random.Generator) -> Integral | None:
-    if len(modes[0].axes) < len(modes[0].point):
+    if len(modes[0].point) > _MOST_PROPOSED:
         return None
     if (found := importance_sampling(partial(_in_one_region, target), modes, wanted, rng)) is None:
         return None
@@ -126,10 +128,10 @@ def _by_chains(target: Target, modes: list[Mode], wanted: int, rng: np.random.Ge
 
 def integrate(target: Target, effort: Effort, is_proper: bool = True) -> Integral:
     """Only a prior that `is_proper` makes the total worth any work of its own."""
-    affordable = min(_QUICK / max(target.cost, 1), _MOST_NUMBERS / target.chart.size)
-    wanted = _MOST_EFFECTIVE if target.is_precise else int(np.clip(affordable, 2 * _LEAST_EFFECTIVE, _MOST_EFFECTIVE))
     with one_blas_thread(target.has_small_matrices):
         modes, rng = target.peaks(), effort.rng()
+        affordable = min(_QUICK / max(target.cost, 1), _MOST_NUMBERS / len(modes[0].point))
+        wanted = int(np.clip(np.inf if target.is_precise else affordable, 2 * _LEAST_EFFECTIVE, _MOST_EFFECTIVE))
         return (
             _by_quadrature(target, modes)
             or _by_importance(target, modes, effort.draws or wanted, rng)

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.approximate import Approximate
-from estimand.bayes.conditional import ConditionalPosterior
 from estimand.bayes.conjugate import Conjugate
 from estimand.bayes.discrete import DiscretePosterior, is_discrete
 from estimand.bayes.effort import Effort
-from estimand.bayes.joint_mixtures import JointMixturePosterior
-from estimand.bayes.mixtures import MixturePosterior
 from estimand.bayes.multinormal import MultivariateNormalPosterior
 from estimand.bayes.normal import ErrorBarPosterior, NormalPosterior
 from estimand.bayes.rates import BetaPosterior, GammaPosterior
@@ -178,8 +175,14 @@ def weakened(model: Any, data: Any, prior: Any, options: dict[str, Any]) -> tupl
 
 def _before_data(model: Any, prior: Any, effort: Effort) -> Posterior:
     found: Posterior
-    if isinstance(model, BaseMixture):
-        found = (MixturePosterior if isinstance(model, Mixture) else JointMixturePosterior)(model, prior)
+    if isinstance(model, Mixture):
+        from estimand.bayes.mixtures import MixturePosterior
+
+        found = MixturePosterior(model, prior)
+    elif isinstance(model, JointMixture):
+        from estimand.bayes.joint_mixtures import JointMixturePosterior
+
+        found = JointMixturePosterior(model, prior)
     elif discrete := _discrete_holes(model):
         found = DiscretePosterior(model, prior, discrete[0], partial(_before_data, prior=prior, effort=effort))
     elif pair := conjugate_for(model, prior):
@@ -209,6 +212,8 @@ def posterior_given(
 def posterior_of_fit(fit: Fit[Any], prior: Any, draws: Any, seed: Seed) -> Posterior:
     effort = Effort.checked(draws, seed)
     if fit.posterior_model() is not None:
+        from estimand.bayes.conditional import ConditionalPosterior
+
         return ConditionalPosterior.of(fit, prior, effort)
     _checked_model(fit.model, prior)
     data, options = fit.posterior_data()

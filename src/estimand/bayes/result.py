@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from estimand.bayes.checks import PosteriorLoo, PredictiveCheck, leave_one_out, predictive_check
 from estimand.bayes.effort import Effort
-from estimand.bayes.observations import ColumnObservations, TableObservations
 from estimand.bayes.reading import as_rows, nothing_but_missing, only_weights, read_batch, with_held
 from estimand.bayes.to_arviz import inference_data
 from estimand.data.arguments import Arguments
@@ -44,6 +42,9 @@ from estimand.results.result import (
     observations,
     weighting_parts,
 )
+
+if TYPE_CHECKING:
+    from estimand.bayes.checks import PosteriorLoo, PredictiveCheck
 
 _DRAWS = 1 << 15
 # For a function that has to be called once for each draw.
@@ -298,6 +299,8 @@ class Posterior(Result):
 
     def observations(self, data: Any = None, **options: Any) -> Observations:
         """The rows that it is the posterior of, for checking it."""
+        from estimand.bayes.observations import ColumnObservations, TableObservations
+
         if data is None and self.data is None:
             raise ValueError("this posterior keeps no rows, so pass the data again, with any weights= or other options")
         data, options = self.data if self.data and data is None else (data, Arguments.read(data, options).options)
@@ -327,7 +330,7 @@ class Posterior(Result):
         replicates: int | None = None,
         seed: Seed = None,
         **options: Any,
-    ) -> PredictiveCheck:
+    ) -> "PredictiveCheck":
         """Compare the data with data sets that are drawn from the posterior predictive. The result has a `plot()`.
 
         Args:
@@ -337,6 +340,8 @@ class Posterior(Result):
             replicates: The number of data sets: by default 1,000, or fewer for long data.
             seed: For other replicates. Without one they repeat.
         """
+        from estimand.bayes.checks import predictive_check
+
         if not (statistic is None or callable(statistic)):
             raise TypeError(f"statistic must be a function of the values, such as np.max, not {statistic!r:.60}")
         if replicates is None:
@@ -347,8 +352,10 @@ class Posterior(Result):
         return predictive_check(observations, self._draw(int(replicates), rng), statistic, rng).of_column(self.column)
 
     @quiet
-    def loo(self, data: Any = None, **options: Any) -> PosteriorLoo:
+    def loo(self, data: Any = None, **options: Any) -> "PosteriorLoo":
         """Score how well each row is predicted from the others. The arguments are as for `check`."""
+        from estimand.bayes.checks import leave_one_out
+
         return leave_one_out(
             self.observations(data, **options), self._spread(int(min(_SLOW_DRAWS, self.distinct_draws)))
         )

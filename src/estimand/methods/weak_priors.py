@@ -96,6 +96,8 @@ def weak_for_column(model: Family, sample: Sample) -> dict[str, Family]:
     bare, ranges = bare_holes(model), model.spelling.constraints
     if all(np.isfinite(ranges[name].high - ranges[name].low) for name in bare):
         return {name: Uniform(ranges[name].low, ranges[name].high) for name in bare}
+    if len(bare) > 1 and not model.support.whole and sample.extent.least_upper >= sample.extent.greatest_lower:
+        raise no_scale()  # one value agrees with every row, so nothing shows a spread
     member = _rough_member(model, sample)
     return {name: weak_prior(member, name) for name in bare}
 

@@ -20,13 +20,13 @@ _ACCEPTANCE = 0.85
 # A trajectory has failed once its energies differ by this much, when it would hardly ever be accepted.
 _MOST_ENERGY_ERROR = 12.0
 # Each retry divides the step by this. A trajectory that fails them all is a divergence.
-_REFINEMENT, _MOST_RETRIES = 4, 4
+_REFINEMENT, _MOST_RETRIES = 4, 3
 # A retry holds up all the chains, so in tuning the step a failure counts as so many rejections.
 _FAILURE_COST = 10.0
 # In standard deviations, the longest trajectory, and the shortest as a share of it. A Normal's draws are then
 # uncorrelated, and their squares nearly so.
 _DURATION, _SHORTEST = 2.4, 0.4
-_MOST_STEPS = 256
+_MOST_STEPS = 64
 _WINDOWS = (12, 20, 30, 50, 80)
 # Warming up ends once a window changes no scale by more than this factor.
 _SETTLED = 1.4
@@ -144,7 +144,7 @@ class Hamiltonian:
         """Returns the points and the gradients on the way."""
         points, gradients, log_steps = [], [], []
         for iteration in range(iterations):
-            excess = max(self._advance(retries=1) - _ACCEPTANCE, -1.0)
+            excess = max(self._advance(retries=int(self.steps < _MOST_STEPS)) - _ACCEPTANCE, -1.0)
             self.step = min(self.step * np.exp(2 * excess / np.sqrt(iteration + 2)), self.duration / 2)
             points.append(self._state.points.copy())
             gradients.append(self._state.gradients.copy())
@@ -172,7 +172,10 @@ class Hamiltonian:
             inverse = np.linalg.inv(half)
             root = _matrix_power(inverse @ _matrix_power(half @ cov @ half, 0.5) @ inverse, 0.5)
         self.metric = Metric(self.metric.axes @ root, self.metric.scales * scales[width:])
-        self.duration = _DURATION * float(self.metric.whitened(points - points.mean(axis=0)).std(axis=0).max())
+        # The largest of many standard deviations is too large by chance.
+        chance = 1 + np.sqrt(4 * np.log(len(scales)) / len(points))
+        widest = self.metric.whitened(points - points.mean(axis=0)).std(axis=0).max() / chance
+        self.duration = _DURATION * max(float(widest), 1.0)
         changes = np.r_[np.linalg.eigvalsh(root), scales[width:]]
         return float(max(changes.max(), 1 / changes.min()))
 

@@ -48,7 +48,7 @@ REGISTRY = {
     "bayes.discrete:DiscretePosterior": Listing("discrete posterior"),
     "bayes.checks:PredictiveCheck": Listing("predictive check", "checks:of_check"),
     "bayes.checks:PosteriorLoo": Listing("posterior leave-one-out", "checks:of_loo"),
-    "bayes.checks:LooComparison": Listing("posterior comparison", "checks:of_comparison"),
+    "bayes.loo_comparison:LooComparison": Listing("posterior comparison", "checks:of_comparison"),
     "bayes.empirical:Shrinkage": Listing("shrinkage", "posteriors:of_shrinkage"),
     "tasks.study:Study": Listing("study", "study:of_study"),
     "tasks.classify:Classifier": Listing("classifier", "classifiers:of_classifier"),

@@ -22,6 +22,7 @@ from estimand.methods.regression.posterior import RegressionPosteriorModel, Regr
 from estimand.methods.weak_priors import WIDTH
 from estimand.model.stated import StatedPriors
 from estimand.numerics.peaks import Mode
+from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
 # The degrees of freedom of the half t on a standard deviation, and the shape of the LKJ prior on correlations.
@@ -72,15 +73,12 @@ class JointTarget(RegressionTarget):
         # The variances are among the coordinates, but not in the likelihood's points.
         self._shift = self.chart.size - layout.constants.stop
         self.cost += len(fit.solution.given.y) * len(spreads) + _LEVEL_COST * layout.size
-        self._start, self._stages = self._standardised()
+        self._first_spreads, self._stages, self._information = self._standardised()
 
     def _fitted_point(self) -> tuple[Array, list[Array]]:
         """As the stacked likelihood takes it, and each covariance's working standard deviations."""
         solution, layout = self._fit.solution, self._layout
-        hierarchy, values = layout.hierarchy, self._estimates()[0]
-        for place, name in enumerate(layout.names):
-            if not self.ranges[name].contains(values[place]):
-                values[place] = self._stated.priors[name].quantile(0.5)
+        hierarchy, values = layout.hierarchy, self._estimates()
         factors, (*effects, _) = hierarchy.variances.factors(solution.theta), hierarchy.split(solution.coefficients)
         curves, smooths = (
             hierarchy.dense(solution.coefficients)[hierarchy.variances.penalised],
@@ -92,8 +90,11 @@ class JointTarget(RegressionTarget):
             sds.append(np.linalg.norm(hierarchy.loadings[g] @ factors[g], axis=1))
         return np.concatenate(parts), sds
 
-    def _standardised(self) -> tuple[Array, list[Stage]]:
-        """Where the variances start, and the stages. Each is approximated with the later ones integrated out."""
+    def _standardised(self) -> tuple[Array, list[Stage], Array]:
+        """Where the variances start, the stages, and the fixed coefficients' information.
+
+        Each is approximated with the later ones integrated out.
+        """
         (point, fitted), start, stages = self._fitted_point(), np.full(self.chart.size, 0.5), []
         information, scores = self._likelihood.information(point), self._likelihood(point[None], True)[1][0]
         for spread, places, sds in reversed(list(zip(self._spreads, self._places, fitted, strict=True))):
@@ -108,7 +109,13 @@ class JointTarget(RegressionTarget):
             if first >= self._layout.curves.stop:
                 left = 1 / (precisions + np.repeat(np.nan_to_num(sds, nan=1.0) ** -2, len(precisions) // len(sds)))
                 information = information[:first, :first] - coupling.T @ (sparse.diags_array(left) @ coupling)
-        return start, stages[::-1]
+        size = self._layout.constants.start
+        return start, stages[::-1], information[:size, :size].toarray()
+
+    def _working_cov(self) -> Array:
+        """The fit's own would allow for the variances being estimated, which takes far longer."""
+        cov, inflation = invert(self._information)
+        return cov if np.isfinite(inflation) else np.diag(np.nan_to_num(1 / np.abs(self._information.diagonal())))
 
     def _placed(self, numbers: Array) -> tuple[Array, Array, list[Any]]:
         """The likelihood's points, the penalised coefficients' log prior, and what the stages need to go back."""
@@ -168,9 +175,9 @@ class JointTarget(RegressionTarget):
 
     def peaks(self) -> list[Mode]:
         """Over the leading coordinates, with the others at zero, which is close to integrating those out."""
-        (values, axes), fixed, size = self._estimates(), self._layout.constants.stop, self._shift + self._layout.size
-        spreads = self._start[fixed:]
-        axes = block_diag(axes, np.diag(np.nan_to_num(spreads, nan=1.0) / 4))
+        values, fixed, size = self._estimates(), self._layout.constants.stop, self._shift + self._layout.size
+        spreads = self._first_spreads[fixed:]
+        axes = block_diag(self._rough_axes(values), np.diag(np.nan_to_num(spreads, nan=1.0) / 4))
         point, axes = self._priors.start(np.r_[values, spreads], axes, self._stated.priors)
         starts = [self._shift + own.parts[0].start for own in self._spreads] + [size] * (not self._layout.groups)
         width = size if size <= _ALL_DENSE else max([len(point), *(own for own in starts if own <= _MOST_DENSE)])

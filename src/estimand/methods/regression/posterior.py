@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from estimand.data.fold import BLOCK, spans
 from estimand.engine.slopes import slopes_of
@@ -60,24 +61,32 @@ class RegressionTarget(Target):
     def values(self, points: Array) -> dict[str, Array]:
         return self._layout.named(self._numbers(points))
 
-    def _estimates(self) -> tuple[Array, Array]:
-        """The fit's value of each of the layout's numbers, or NaN if it has none, and their rough axes."""
-        layout, solution, fit = self._layout, self._fit.solution, self._fit
-        names, size = layout.form.constants, layout.constants.start
-        values = np.array(
-            [*(fit.coef.get(n, 0.0) for n in layout.coefficients), *(solution.params.get(n, np.nan) for n in names)]
-        )
-        errors = np.array([solution.params_stderr.get(name, np.nan) for name in names])
-        axes = np.diag(
-            np.r_[np.ones(size), np.where(errors > 0, errors, np.nan_to_num(values[size:], nan=1.0) / fit.n**0.5)]
-        )
-        if list(fit.coef) == layout.coefficients:
-            root = root_of(np.nan_to_num(solution.cov[:size, :size])).T
-            axes[:size, :size] = layout.to_shown @ (root if root.shape[1] == size else np.eye(size))
+    def _estimates(self) -> Array:
+        """The fit's value of each of the layout's numbers. One that a limit lacks is at its prior's median."""
+        layout, coef, params = self._layout, self._fit.coef, self._fit.solution.params
+        values = [coef.get(name, 0.0) for name in layout.coefficients]
+        values += [params.get(name, np.nan) for name in layout.form.constants]
         for place, name in enumerate(layout.names):
-            if name not in self._stated.priors and not self.ranges[name].contains(values[place]):
-                raise NoEstimateError(f"the posterior is improper: the model fits exactly; give {name} a proper prior")
-        return values, np.where(np.isfinite(axes) & axes.any(axis=1, keepdims=True), axes, np.eye(len(axes)))
+            if not self.ranges[name].contains(values[place]):
+                if name not in self._stated.priors:
+                    raise NoEstimateError(
+                        f"the posterior is improper: the model fits exactly; give {name} a proper prior"
+                    )
+                values[place] = self._stated.priors[name].quantile(0.5)
+        return np.array(values)
+
+    def _working_cov(self) -> Array:
+        """Of the coefficients, roughly."""
+        size, is_alike = self._layout.constants.start, list(self._fit.coef) == self._layout.coefficients
+        return np.nan_to_num(self._fit.solution.cov[:size, :size]) if is_alike else np.eye(size)
+
+    def _rough_axes(self, values: Array) -> Array:
+        size, root = self._layout.constants.start, root_of(self._working_cov()).T
+        constants = np.where(values[size:] == 0, 1.0, np.abs(values[size:])) / np.sqrt(self._fit.n)
+        return block_diag(self._layout.to_shown @ (root if root.shape[1] == size else np.eye(size)), np.diag(constants))
+
+    def _start(self) -> tuple[Array, Array]:
+        return self._priors.start(values := self._estimates(), self._rough_axes(values), self._stated.priors)
 
     def _climbed(self, points: Sequence[Array], axes: Array) -> list[Mode]:
         form = self._layout.form
@@ -91,7 +100,7 @@ class RegressionTarget(Target):
         return heaviest(modes)
 
     def peaks(self) -> list[Mode]:
-        point, axes = self._priors.start(*self._estimates(), self._stated.priors)
+        point, axes = self._start()
         return self._climbed([point], axes)
 
 
@@ -167,7 +176,7 @@ class _MixtureTarget(RegressionTarget):
         return super().values(self._labels.sorted_by(points, keys))
 
     def peaks(self) -> list[Mode]:
-        point, axes = self._priors.start(*self._estimates(), self._stated.priors)
+        point, axes = self._start()
         modes = self._climbed([point, *self._labels.other_orders(point, self._families)], axes)
         if self._labels.groups:
             self._labels.separate(modes[0])
