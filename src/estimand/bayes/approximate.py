@@ -27,6 +27,7 @@ from estimand.engine.target import Target
 from estimand.errors import EstimationError
 from estimand.families.family import Family
 from estimand.families.tabulated import Averaged, Members
+from estimand.model.holes import own_name
 from estimand.model.priors import priors_of
 from estimand.numerics.peaks import Mode, find_modes
 from estimand.numerics.types import Array
@@ -239,7 +240,7 @@ class Approximate(Numerical):
         return model.filled({name: values[:, None] for name, values in self.space.values(points).items()})
 
     def _predictive(self, model: Any) -> Any:
-        if by_row := [name for name, value in model.held.items() if np.ndim(value)]:
+        if by_row := [own_name(name) for name, value in model.held.items() if np.ndim(value)]:
             raise ValueError(f"{by_row[0]} differs from row to row; choose one with predictive_at({by_row[0]}=...)")
 
         def averaged(points: Array, weights: Array) -> Averaged:

@@ -17,7 +17,7 @@ from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
-_MOST_PEAKS = 8
+_MOST_PEAKS, _GUARDING = 8, 0.25
 _PILOT, _MOST_ATTEMPTS = 1 << 12, 5
 # A proposal is adapted for as long as each is better than all before it by this factor.
 _IMPROVEMENT = 1.2
@@ -32,19 +32,21 @@ _Shape = tuple[Array, Factor]
 
 
 class Importance:
-    """The draws so far from one proposal. Most are near its main shape. The rest guard its tails and other peaks."""
+    """The draws so far from one proposal. Most are near its `shapes`, by their `shares`, and the rest guard the tails."""
 
-    def __init__(self, shapes: list[_Shape], size: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shapes: list[_Shape], shares: Array, guards: list[_Shape], size: int, rng: np.random.Generator
+    ) -> None:
         """Any of the `size` coordinates that the shapes lack are standard Normal."""
-        self._rng, self._width = rng, len(shapes[0][0])
+        self._rng, self._shapes, self._width = rng, shapes, len(shapes[0][0])
         # A t is a Normal of random scale, and the more coordinates there are, the less that scale can afford to vary.
-        self._parts = [MultivariateT.from_cholesky(max(8.0, 3.0 * self._width), shapes[0][0].copy(), shapes[0][1])]
-        self._parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in shapes]
-        self._shares = np.r_[0.75, np.full(len(shapes), 0.25 / len(shapes))]
+        self._parts = [MultivariateT.from_cholesky(max(8.0, 3.0 * self._width), c.copy(), f) for c, f in shapes]
+        self._parts += [MultivariateT.from_cholesky(3.0, c.copy(), Factor(1.5 * f.root)) for c, f in guards]
+        self._shares = np.r_[(1 - _GUARDING) * shares, np.full(len(guards), _GUARDING / len(guards))]
         self.points, self._logs, self.unknown = np.empty((0, size)), np.empty(0), 0
 
     def extend(self, log_density: LogDensity, count: int, advance: Callable[[float], None]) -> None:
-        counts = np.ceil(count * self._shares).astype(int)
+        counts = np.ceil(count * self._shares).astype(int).clip(1)
         points = np.concatenate([part.sample(own, self._rng) for part, own in zip(self._parts, counts, strict=True)])
         rest = self._rng.standard_normal((len(points), self.points.shape[1] - self._width))
         points, of_rest = np.hstack([points, rest]), -np.vecdot(rest, rest) / 2 - rest.shape[1] * LOG_SQRT_2PI
@@ -73,16 +75,28 @@ class Importance:
         """The standard error of `log_total`."""
         return float(np.sqrt(max(1 / self.effective - 1 / len(self._logs), 0.0)))
 
-    def shape(self, weights: Array) -> _Shape:
+    def _shape(self, weights: Array) -> _Shape:
         head, weights = self.points[weights > 0, : self._width], weights[weights > 0] / weights.sum()
         centre = weights @ head
         return centre, Factor.of_root(((head - centre) * np.sqrt(weights)[:, None]).T)
+
+    def adapted(self) -> tuple[list[_Shape], Array]:
+        """Each shape and its share, from the draws that are nearest to it, if those are enough."""
+        nearest = np.argmax(
+            [part.logpdf(self.points[:, : self._width]) for part in self._parts[: len(self._shapes)]], 0
+        )
+        each = [self.weights * (nearest == index) for index in range(len(self._shapes))]
+        are_enough = [own.sum() ** 2 > DRAWS_PER_COORDINATE * self._width * own @ own for own in each]
+        shapes = [
+            self._shape(own) if is_so else old for own, is_so, old in zip(each, are_enough, self._shapes, strict=True)
+        ]
+        return shapes, np.sum(each, axis=1)
 
     @property
     def neglected(self) -> _Shape:
         """Where the largest weights are."""
         count = max(int(np.sqrt(len(self.weights))), 2 * DRAWS_PER_COORDINATE * self._width)
-        return self.shape(1.0 * (self.weights >= np.partition(self.weights, -count)[-count]))
+        return self._shape(1.0 * (self.weights >= np.partition(self.weights, -count)[-count]))
 
 
 def importance_sampling(
@@ -91,10 +105,11 @@ def importance_sampling(
     """With so many effective draws, or None if the weights are too uneven or their tail too heavy to be trusted."""
     width, size = len(modes[0].axes), len(modes[0].point)
     guards = shapes = [(mode.point[:width], Factor.of_root(mode.axes)) for mode in modes[:_MOST_PEAKS]]
+    shares = special.softmax([mode.log_mass for mode in modes[:_MOST_PEAKS]])
     enough, best = DRAWS_PER_COORDINATE * width, 0.0
     with progress(None, "importance sampling") as advance:
         for attempt in range(_MOST_ATTEMPTS):
-            found = Importance(shapes, size, rng)
+            found = Importance(shapes, shares, guards, size, rng)
             found.extend(log_density, max(min(_PILOT, wanted // 2), 4 * enough) << min(attempt, 2), advance)
             if found.unknown > _MOST_UNKNOWN * len(found.points) and found.efficiency < _EFFICIENT:
                 raise EndlessError
@@ -109,5 +124,5 @@ def importance_sampling(
                 if found.effective >= wanted and found.is_light_tailed:
                     return found
                 guards = [*guards, found.neglected]
-            shapes = [found.shape(found.weights), *guards]
+            shapes, shares = found.adapted()
     return None

@@ -43,6 +43,9 @@ class MixturePosterior(Approximate):
     # How many of the starts are peaks of the likelihood.
     _optima = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("family", "predictive")}
+
     @cached_property
     def family(self) -> Any:  # type: ignore[override]
         if "weights" not in self.model.holes or self.model.k == 1:

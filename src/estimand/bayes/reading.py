@@ -15,9 +15,18 @@ from estimand.families.marginals import ExposedPoisson
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
+from estimand.model.holes import own_name
 from estimand.results.univariate import by_row
 
 _OPTIONS = ("weights", "truncated", "resolution")
+
+
+def by_flat_name(model: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """A plain name, such as n, is for each component of a mixture that holds it."""
+    flat = {
+        name: options[own_name(name)] for name in model.held if own_name(name) in options.keys() - model.held.keys()
+    }
+    return {name: value for name, value in options.items() if name not in map(own_name, flat)} | flat
 
 
 def with_held(model: Any, held: dict[str, Any]) -> Any:
@@ -40,7 +49,7 @@ def only_weights(model: Any, options: dict[str, Any]) -> Any:
 
 def read_batch(model: Family, data: Any, options: dict[str, Any]) -> tuple[Family, Sample]:
     """The model as it applies to this batch, and the batch."""
-    held = {name: value for name, value in options.items() if name not in _OPTIONS}
+    held = by_flat_name(model, {name: value for name, value in options.items() if name not in _OPTIONS})
     columns = {name: as_numbers(value, name) for name, value in held.items() if not is_number(value)}
     # A missing entry leaves its row out, so any valid value can stand for it in the model.
     model = with_held(model, held | {name: np.where(np.isnan(c), 1.0, c) for name, c in columns.items()})

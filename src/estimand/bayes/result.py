@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from estimand.bayes.effort import Effort
-from estimand.bayes.reading import as_rows, nothing_but_missing, only_weights, read_batch, with_held
+from estimand.bayes.reading import as_rows, by_flat_name, nothing_but_missing, only_weights, read_batch, with_held
 from estimand.bayes.to_arviz import inference_data
 from estimand.data.arguments import Arguments
 from estimand.data.censoring import Censoring, censoring_of
@@ -24,6 +24,7 @@ from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
+from estimand.model.holes import own_name
 from estimand.numerics.floats import quiet
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
@@ -231,13 +232,13 @@ class Posterior(Result):
 
     def predictive_at(self, **held: Any) -> Any:
         """The distribution of a new observation with other held values, such as `n=100` or `exposure=2.5`."""
-        return self._predictive(with_held(self.family, held))
+        return self._predictive(with_held(self.family, by_flat_name(self.family, held)))
 
     def updated(self, data: Any, **options: Any) -> "Posterior":
         """The posterior after more data. It takes the options of `es.posterior`, and held values such as `n=`."""
         if self.n and isinstance(self.model, Family):
-            for name, value in self.family.held.items():
-                if np.ndim(value) and options.get(name) is None:
+            for name in (own_name(flat) for flat, value in self.family.held.items() if np.ndim(value)):
+                if options.get(name) is None:
                     raise ValueError(f"{name} differs from row to row, so give the new rows' own: {name}=...")
         data, options = as_rows(data), Arguments.read(data, options).options
         with np.errstate(all="ignore"):

@@ -103,7 +103,8 @@ class Space:
         return lambda v: prior.logpdf(v["mean"], v[name] ** power) + np.log(abs(power) * v[name] ** (power - 1))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_rest"}
+        """Once it has been integrated, only its coordinates are needed."""
+        return {"ranges": self.ranges}
 
     def _is_edge(self, name: str) -> bool:
         return name in self.model.declared and self.model.declared[name].irregular == "edge"

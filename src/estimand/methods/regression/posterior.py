@@ -26,6 +26,8 @@ from estimand.results.posterior_model import PosteriorModel
 
 # The interpreter's work for a function that takes one point at a time, in rows.
 _CALL_COST = 10_000
+# A climb by values alone takes the square of this many evaluations for each step.
+_MOST_BY_VALUES = 20
 
 
 class RegressionTarget(Target):
@@ -90,7 +92,9 @@ class RegressionTarget(Target):
 
     def _climbed(self, points: Sequence[Array], axes: Array) -> list[Mode]:
         form = self._layout.form
-        if form.edges:  # the fit is against a wall, where there is no gradient
+        has_kinks = form.kinks or any(prior.kinks for prior in self._stated.priors.values())
+        # A fit on an edge has no gradient, and gradients across a kink give no curvature.
+        if form.edges or (has_kinks and len(points[0]) == len(axes) <= _MOST_BY_VALUES):
             modes = find_modes(self.log_density, np.concatenate([own + np.r_[axes.T, -axes.T] for own in points]))
         else:
             gradient = self.gradient(np.linalg.norm(axes, axis=1))
