@@ -112,7 +112,7 @@ class ConditionalPosterior(Posterior):
         return {name: value for name, value in vars(self).items() if name != "_model"}
 
     @property
-    def model(self) -> Any:  # type: ignore[override]
+    def model(self) -> Any:
         return getattr(self.fit, "model", None) or self.fit.kernel
 
     @property
@@ -154,7 +154,7 @@ class ConditionalPosterior(Posterior):
     def _member(self, values: Mapping[str, Value]) -> Any:
         if self._places is not None:
             return self._places.member(values)
-        return {name: values[name] for name in self.params} | self._model.held
+        return {name: values[name] for name in self.params} | dict(self._model.held)
 
     @quiet
     def at(self, new: Any, **options: Any) -> Self:
@@ -170,7 +170,7 @@ class ConditionalPosterior(Posterior):
         return self._spread(min(_PREDICTED_DRAWS, self.distinct_draws))
 
     @quiet
-    def predictive(self, new: Any = None, **options: Any) -> Any:  # type: ignore[override]
+    def predictive(self, new: Any = None, **options: Any) -> Any:
         """The distribution of a new observation at each new row, or at each fitted one, averaged over the posterior.
 
         The arguments are those of the fit's own `predictive`.
@@ -201,9 +201,8 @@ class ConditionalPosterior(Posterior):
             if isinstance(predictive := places.predictive(draws), list):
                 raise ValueError("levels have no order, so there is no prediction interval; use predictive(new)")
             ends = [predictive.quantile(share) for share in shares]
-        return (
-            Estimate(means, *ends, level, "credible" if interval == "confidence" else "prediction") if ends else means
-        )
+        kind = "credible" if interval == "confidence" else "prediction"
+        return Estimate(means, ends[0], ends[1], level, kind) if ends else means
 
     def updated(self, data: Any, **options: Any) -> NoReturn:
         raise TypeError("this posterior is kept as draws, which new rows cannot update; fit all the rows together")

@@ -20,7 +20,7 @@ class Effort(NamedTuple):
         if draws is not None and not (isinstance(draws, int | np.integer) and draws >= FEWEST_DRAWS):
             raise ValueError(f"draws must be a whole number of at least {FEWEST_DRAWS}, not {draws!r:.60}")
         own_rng(seed)
-        return cls(draws and int(draws), seed)
+        return cls(None if draws is None else int(draws), seed)
 
     def rng(self) -> np.random.Generator:
         return own_rng(0 if self.seed is None else self.seed)

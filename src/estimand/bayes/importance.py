@@ -32,7 +32,7 @@ _Shape = tuple[Array, Factor]
 
 
 class Importance:
-    """The draws so far from one proposal. Most are near its `shapes`, by their `shares`, and the rest guard the tails."""
+    """The draws so far from one proposal. Most are near its `shapes`, by their `shares`. The rest guard the tails."""
 
     def __init__(
         self, shapes: list[_Shape], shares: Array, guards: list[_Shape], size: int, rng: np.random.Generator

@@ -47,7 +47,7 @@ class MixturePosterior(Approximate):
         return {name: value for name, value in vars(self).items() if name not in ("family", "predictive")}
 
     @cached_property
-    def family(self) -> Any:  # type: ignore[override]
+    def family(self) -> Any:
         if "weights" not in self.model.holes or self.model.k == 1:
             return flatten(self.model.replace(weights=[1.0]) if self.model.k == 1 else self.model)
         return flatten(self.model.replace(weights=None)).replace(**stick_priors(self.model))
@@ -70,7 +70,8 @@ class MixturePosterior(Approximate):
         optima = []
         if problem is not None and not self.n > problem.n:
             with suppress(EstimationError, ArithmeticError, ValueError):
-                optima = sensible_optima(problem.model.replace(**dict.fromkeys(problem.model.holes)), problem.sample)
+                bare: Any = problem.model.replace(**dict.fromkeys(problem.model.holes))
+                optima = sensible_optima(bare, problem.sample)
         optima += self.guesses
         self._optima = len(optima)
         if not optima:
@@ -78,10 +79,10 @@ class MixturePosterior(Approximate):
         return {name: np.array([own[name] for own in optima], float) for name in self.family.holes}
 
     def _space_about(self, guess: Mapping[str, Any]) -> Space:
-        if self.family.circular:  # every component's circle is cut where the mixture is thinnest
-            turn = _TURN * self.model.period
+        if period := self.model.period:  # every component's circle is cut where the mixture is thinnest
+            turn = _TURN * period
             thinnest = turn[np.argmin(self.family.filled(guess).logpdf(turn).reshape(-1, len(turn)).mean(axis=0))]
-            guess = dict.fromkeys(guess, (thinnest + self.model.period / 2) % self.model.period)
+            guess = dict.fromkeys(guess, (thinnest + period / 2) % period)
         return super()._space_about(guess)
 
     def _climbed(self, target: FamilyTarget, starts: Array) -> list[Mode]:

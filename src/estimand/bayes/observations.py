@@ -23,9 +23,11 @@ class ColumnObservations:
     def __init__(self, member: Callable[[Values], Family], sample: Sample) -> None:
         sample = sample.fetched("checking a posterior")
         rows, self._member = sample.gathered(), member
-        columns = [np.full(len(rows), own, float) for own in rows.window or ()] or [None, None]
+        floor, ceiling = (np.full(len(rows), own, float) for own in rows.window) if rows.window else (None, None)
         step = None if sample.lattice is None else np.full(len(rows), sample.lattice.step)
-        self._response = Response(rows.x.astype(float), rows.upper, None, rows.weights, None, None, *columns, step)
+        self._response = Response(
+            rows.x.astype(float), rows.upper, frequency=rows.weights, floor=floor, ceiling=ceiling, step=step
+        )
         self._held, self.values, self.frequencies = rows.held, rows.representatives(), rows.frequencies
 
     def _at(self, draws: Values, which: Any) -> Family:

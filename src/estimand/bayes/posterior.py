@@ -157,7 +157,7 @@ def weakened(model: Any, data: Any, prior: Any, options: dict[str, Any]) -> tupl
         else:
             # Exposures only scale a rate, which the prior must be wide enough for.
             sample = read_sample(as_rows(data), *map(options.get, ("weights", "truncated", "resolution")))
-            of_part = partial(weak_for_column, sample=sample)  # type: ignore[assignment]
+            of_part = partial(weak_for_column, sample=sample)
     except DataError:
         if nothing_but_missing(model, as_rows(data), values_of(options.get("weights"))) is None:
             raise

@@ -196,7 +196,7 @@ class Averaged(Family):
     def _resultant(self) -> tuple[Value, Value]:
         """On a circle: the mean of the unit vectors as a complex number, and the radians in a unit."""
         stacked = self.members.stacked
-        radians = 2 * np.pi / stacked.period  # type: ignore[attr-defined]
+        radians = 2 * np.pi / stacked.period
         logs = self.members.log_weights[:, None] + 1j * radians * stacked.mean - radians**2 * stacked.variance / 2
         return np.exp(logs).sum(), radians
 

@@ -47,7 +47,7 @@ def discernible_change(member: Family, moved: Callable[[Array], Family]) -> floa
     x, powers = member.quantile(_SHARES * (1 - member.mass_at_infinity())), np.array([-1, 1]) * _SEARCHED_POWERS
     x = x[np.isfinite(logs := member.logpdf(x))]
     for _ in range(_REFINEMENTS):
-        grid = np.linspace(*powers, 33)
+        grid = np.linspace(powers[0], powers[1], 33)
         ratios = [moved(sign * 2 ** grid[:, None]).logpdf_anywhere(x) - logs[np.isfinite(logs)] for sign in (-1, 1)]
         is_near = np.nan_to_num(np.exp(np.array(ratios) / 2), posinf=0.0).mean(axis=(0, 2)) > _ONE_SD_APART
         if is_near.all() or not is_near[0]:

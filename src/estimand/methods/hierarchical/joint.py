@@ -21,7 +21,7 @@ from estimand.numerics.types import Array
 class _LevelColumn:
     """One column of a random effect, which is None for ones. A new level's code is -1, and so it is the last."""
 
-    def __init__(self, codes: Array, column: Array | None, size: int) -> None:
+    def __init__(self, codes: Any, column: Array | None, size: int) -> None:
         self._codes, self._column, self._size = np.asarray(codes, np.intp) % size, column, size
         self._places = functools.lru_cache(4)(lambda count: (self._codes + size * np.arange(count)[:, None]).ravel())
 
@@ -98,8 +98,8 @@ class JointLayout(Layout):
     def terms(self, predictors: Predictors, span: slice) -> list[StackedTerm]:
         terms = super().terms(predictors, span)
         for smooth, part, loadings in self._smooths:
-            splines = smooth.at(smooth.columns(predictors).take(span))
-            terms.append(StackedTerm(smooth.predictor, part, _SplineColumns(*splines, loadings)))
+            numbers, values = smooth.at(smooth.columns(predictors).take(span))
+            terms.append(StackedTerm(smooth.predictor, part, _SplineColumns(numbers, values, loadings)))
         for effect, _, parts in self.groups:
             rows = effect.columns(predictors).take(span)
             for part, column, centre in zip(parts, rows.columns, effect.centre, strict=True):

@@ -154,7 +154,7 @@ class JointTarget(RegressionTarget):
     def _covariance(self, group: Grouped, numbers: Array) -> Array:
         """Of the effects of the columns as they were written."""
         width, factor = len(group.parts), np.zeros((len(numbers), *[len(group.parts)] * 2))
-        for row, entries in enumerate(covariance_factor(numbers.T[:width], numbers.T[width:])):
+        for row, entries in enumerate(covariance_factor(list(numbers.T[:width]), list(numbers.T[width:]))):
             for column, entry in enumerate(entries):
                 factor[:, row, column] = entry
         factor = group.effect.uncentring @ factor

@@ -59,7 +59,7 @@ class JointMixtureTarget(Target):
         if self.chart.size > _MOST_COORDINATES:
             raise ValueError(f"the posterior of a mixture of vectors has at most {_MOST_COORDINATES} parameters")
         own = [[self._flat(n, j) for n in part.holes if n not in model.tied] for j, part in enumerate(model.components)]
-        places = [[i for name in names for i in np.ravel(coordinates[self.chart.places[name]])] for names in own]
+        places = [[int(i) for name in names for i in np.ravel(coordinates[self.chart.places[name]])] for names in own]
         self.labels = Relabelling(kinds_of(model), places, range(len(self._sticks)))
         self._rows = sum(len(block.frequencies) for block in blocks.values()) * len(anchor)
         self.cost = self._rows * model.k

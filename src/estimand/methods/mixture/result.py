@@ -43,7 +43,7 @@ def by_reported_name(model: Any, parts: Sequence[Mapping[str, Array]], weights: 
     found, layout = {}, layout_of(model) | {"weights": ("weights", list(range(model.k)))}
     for name in estimated_names(model):
         own, which = layout[name]
-        values = weights if name == "weights" else [part.get(own) for part in parts]
+        values: Any = weights if name == "weights" else [part.get(own) for part in parts]
         found[name] = values[which] if isinstance(which, int) else np.stack([values[j] for j in which], axis=1)
     return found
 

@@ -162,9 +162,11 @@ class _BoundBlock:
         found = sparse.csr_array((len(point), len(point)))
         for predictor in range(len(self._model.prefixes)):
             own = [(part, columns.matrix()) for number, part, columns in self.terms if number == predictor]
-            design = sum(matrix @ sparse.eye_array(matrix.shape[1], len(point), k=part.start) for part, matrix in own)
+            design: Any = sum(
+                matrix @ sparse.eye_array(matrix.shape[1], len(point), k=part.start) for part, matrix in own
+            )
             weights = (self._filled(by_pair[predictor, predictor], 1)[0] * self._weights).clip(0.0)
-            found += design.T @ (sparse.diags_array(weights) @ design)  # type: ignore[attr-defined]
+            found += design.T @ (sparse.diags_array(weights) @ design)
         return found
 
 

@@ -30,7 +30,7 @@ def _shrunk_fit(formula: str, data: Any, family: Any, options: dict[str, Any]) -
     model, inputs, designs, response = prepared_rows(model, formula, True, context, given)
     if any(design.penalised for design in designs) or any(link.power for link in model.form.links.values()):
         return None
-    priors = {}
+    priors: dict[str, Normal] = {}
     for prefix, design in zip(
         model.prefixes, [designs[0]] * (len(model.prefixes) - len(designs)) + designs, strict=True
     ):
