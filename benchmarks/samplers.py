@@ -12,6 +12,9 @@ import time
 STARTED = time.perf_counter()
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 
+if sys.argv[1:2] == ["nutpie"]:  # its chains are threads, which BLAS's own would fight
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import numpy as np  # noqa: E402
 
 CHAINS = 2

@@ -329,6 +329,13 @@ HOLD_ROWS = {
     "empirical",
     "empirical groups",
     *("kde", "joint kde", "knn", "neighbour rule", "kriging", "kriging a line", "leave-one-out", "shrinkage"),
+    *(
+        "random effects posterior",
+        "kriging posterior",
+        "predictive check",
+        "posterior leave-one-out",
+        "posterior comparison",
+    ),
     *("trials by row", "stream", "keyed stream", "stepping stream", "regression stream"),
 }
 

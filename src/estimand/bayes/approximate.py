@@ -10,7 +10,7 @@ import numpy as np
 from estimand.bayes.draws import WeightedDraws
 from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
 from estimand.bayes.grid import NEGLIGIBLE_WEIGHT, EndlessError, Grid
-from estimand.bayes.ladder import Integral, integrate
+from estimand.bayes.ladder import Integration, integrate
 from estimand.bayes.reading import read_batch
 from estimand.bayes.result import Posterior, even_points, improper
 from estimand.bayes.target import FamilyTarget, Space, can_leave_the_window, truncated_weights
@@ -77,7 +77,7 @@ class Numerical(Posterior):
             )
         return modes
 
-    def _integrated(self, target: Target) -> Integral:
+    def _integrated(self, target: Target) -> Integration:
         try:
             found = integrate(target, self.effort, self.has_evidence)
         except EndlessError:

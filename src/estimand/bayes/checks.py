@@ -16,7 +16,7 @@ from estimand.numerics.pareto_smoothing import HEAVIEST_TAIL, smoothed
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.results.posterior_model import Observations
+from estimand.results.posterior_model import CheckedRows
 from estimand.results.result import Part, Result, Test, count
 
 _MOST_CELLS = 1 << 21
@@ -43,7 +43,7 @@ def _anderson_darling(scores: Array) -> float:
 
 
 def predictive_check(
-    observations: Observations, draws: Values, statistic: Callable[[Array], float] | None, rng: np.random.Generator
+    observations: CheckedRows, draws: Values, statistic: Callable[[Array], float] | None, rng: np.random.Generator
 ) -> PredictiveCheck:
     pairs, curves = [], []
     with progress(length := len(next(iter(draws.values()))), "replicates") as advance:
@@ -134,7 +134,7 @@ class PosteriorLoo(Result):
         ]
 
 
-def leave_one_out(observations: Observations, draws: Values) -> PosteriorLoo:
+def leave_one_out(observations: CheckedRows, draws: Values) -> PosteriorLoo:
     length, size = len(observations.frequencies), len(next(iter(draws.values())))
     pointwise, indexes, fitted = np.empty((3, length))
     with progress(length, "leave-one-out") as advance:

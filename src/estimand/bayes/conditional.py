@@ -10,7 +10,7 @@ import numpy as np
 from estimand.bayes.effort import Effort
 from estimand.bayes.far_tails import tail_powers
 from estimand.bayes.grid import EndlessError
-from estimand.bayes.ladder import Integral, integrate, marginals_of
+from estimand.bayes.ladder import Integration, integrate, marginals_of
 from estimand.bayes.result import NoEvidenceError, Posterior, even_points, improper
 from estimand.data.design import INTERCEPT
 from estimand.data.weights import Weighting, is_sampled
@@ -21,7 +21,7 @@ from estimand.methods.regression.prediction import check_interval
 from estimand.model.stated import StatedPriors
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
-from estimand.results.posterior_model import NewPlaces, Observations, PosteriorModel
+from estimand.results.posterior_model import CheckedRows, NewPlaces, PosteriorModel
 from estimand.results.result import Estimate, Part
 
 # The draws that are kept of a grid's, and the most that are of weighted ones. A mean is then within 0.01 sd.
@@ -32,7 +32,7 @@ _PREDICTED_DRAWS = 1 << 12
 _GENTLE_TAIL = 4.0
 
 
-def _kept(found: Integral) -> Array:
+def _kept(found: Integration) -> Array:
     if "chains" in found.diagnostics:
         return found.rule.points
     most = max(min(_MOST_KEPT, _MOST_NUMBERS // found.rule.points.shape[1]), _PREDICTED_DRAWS)
@@ -40,7 +40,7 @@ def _kept(found: Integral) -> Array:
     return found.rule.draw(even_points(count, 1 + found.rule.points.shape[1]))
 
 
-def _follow_heavy_tails(params: Mapping[str, Any], target: Target, found: Integral, stated: StatedPriors) -> None:
+def _follow_heavy_tails(params: Mapping[str, Any], target: Target, found: Integration, stated: StatedPriors) -> None:
     for index, (name, allowed) in enumerate(target.ranges.items() if target.has_plain_coordinates else ()):
         curve, prior = params[name].curve, stated.priors.get(name)
         if np.abs(curve.slopes[[0, -1]]).min() < _GENTLE_TAIL and not (prior and np.isfinite(prior.dist.variance)):
@@ -207,7 +207,7 @@ class ConditionalPosterior(Posterior):
     def updated(self, data: Any, **options: Any) -> NoReturn:
         raise TypeError("this posterior is kept as draws, which new rows cannot update; fit all the rows together")
 
-    def observations(self, data: Any = None, **options: Any) -> Observations:
+    def observations(self, data: Any = None, **options: Any) -> CheckedRows:
         if data is not None or options:
             raise TypeError("this posterior checks the rows that it was fitted to, so it takes no data")
         return self._model.observations()

@@ -22,7 +22,7 @@ _PILOT, _MOST_ATTEMPTS = 1 << 12, 5
 # A proposal is adapted for as long as each is better than all before it by this factor.
 _IMPROVEMENT = 1.2
 # As shares of the draws that are effective: a proposal is left as it is above the first, and given up below the second.
-_EFFICIENT, _HOPELESS = 0.3, 0.05
+_EFFICIENT, _WASTEFUL = 0.3, 0.05
 # If floats cannot evaluate this share of the draws, the mass goes on as far as they reach.
 _MOST_UNKNOWN = 0.05
 # Draws are taken in at least so many parts, for the sake of a progress bar.
@@ -117,7 +117,7 @@ def importance_sampling(
                 return None
             is_improving, best = found.efficiency > _IMPROVEMENT * best, max(best, found.efficiency)
             if found.efficiency > _EFFICIENT or not is_improving:
-                while found.effective < wanted and found.efficiency > _HOPELESS and found.is_light_tailed:
+                while found.effective < wanted and found.efficiency > _WASTEFUL and found.is_light_tailed:
                     lacking = 1.03 * wanted / found.efficiency - len(found.points)
                     # A pilot can flatter a proposal, which is better found out before all the work is done.
                     found.extend(log_density, int(min(lacking, 3 * len(found.points))), advance)

@@ -34,7 +34,7 @@ _MOST_PROPOSED = 2000
 _MOST_BRIDGED = 1 << 14
 
 
-class Integral(NamedTuple):
+class Integration(NamedTuple):
     """`diagnostics` has the checks that it passed. Only a grid has `curves`, its own marginals."""
 
     rule: Grid | WeightedDraws
@@ -69,7 +69,7 @@ def marginals_of(
     }
 
 
-def _by_quadrature(target: Target, modes: list[Mode]) -> Integral | None:
+def _by_quadrature(target: Target, modes: list[Mode]) -> Integration | None:
     """Unless there are too many parameters or rows, or the grids do not settle."""
     if target.chart.size > len(_GRID_NODES) or not target.has_plain_coordinates:
         return None
@@ -87,7 +87,7 @@ def _by_quadrature(target: Target, modes: list[Mode]) -> Integral | None:
     rule = min(grids, key=lambda grid: grid.error)
     diagnostics = {"nodes": len(rule.keys), "error": max(spread, *(grid.error for grid in grids))}
     curves = {name: grid.marginal() for name, grid in zip(target.ranges, grids, strict=True)}
-    return Integral(rule, "quadrature", rule.log_total, diagnostics, [], modes[0], curves)
+    return Integration(rule, "quadrature", rule.log_total, diagnostics, [], modes[0], curves)
 
 
 def _in_one_region(target: Target, points: Array) -> Array:
@@ -98,19 +98,21 @@ def _in_one_region(target: Target, points: Array) -> Array:
     return np.where((symmetry.canonical(points) == points).all(axis=1), logs + symmetry.log_copies, -np.inf)
 
 
-def _by_importance(target: Target, modes: list[Mode], wanted: int, rng: np.random.Generator) -> Integral | None:
+def _by_importance(target: Target, modes: list[Mode], wanted: int, rng: np.random.Generator) -> Integration | None:
     if len(modes[0].point) > _MOST_PROPOSED:
         return None
     if (found := importance_sampling(partial(_in_one_region, target), modes, wanted, rng)) is None:
         return None
     checks = {"effective_draws": found.effective, "tail_index": found.tail_index, "evidence_error": found.error}
     note = f"Approximate: {found.effective:,.0f} effective draws, tail index {checks['tail_index']:.2f}."
-    return Integral(
+    return Integration(
         WeightedDraws(found.points, found.weights), "importance sampling", found.log_total, checks, [note], modes[0]
     )
 
 
-def _by_chains(target: Target, modes: list[Mode], wanted: int, rng: np.random.Generator, is_proper: bool) -> Integral:
+def _by_chains(
+    target: Target, modes: list[Mode], wanted: int, rng: np.random.Generator, is_proper: bool
+) -> Integration:
     points, logs, metric, checks = run_chains(target, modes, wanted, rng)
     log_total = np.nan
     if is_proper:
@@ -123,10 +125,10 @@ def _by_chains(target: Target, modes: list[Mode], wanted: int, rng: np.random.Ge
         f"effective draws in the bulk and {checks['tail_effective_draws']:,.0f} in the tails, and no divergences."
     )
     rule = WeightedDraws(points.reshape(logs.size, -1), np.full(logs.size, 1 / logs.size))
-    return Integral(rule, "Hamiltonian Monte Carlo", log_total, checks, [note], modes[0])
+    return Integration(rule, "Hamiltonian Monte Carlo", log_total, checks, [note], modes[0])
 
 
-def integrate(target: Target, effort: Effort, is_proper: bool = True) -> Integral:
+def integrate(target: Target, effort: Effort, is_proper: bool = True) -> Integration:
     """Only a prior that `is_proper` makes the total worth any work of its own."""
     with one_blas_thread(target.has_small_matrices):
         modes, rng = target.peaks(), effort.rng()

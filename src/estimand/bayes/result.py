@@ -30,7 +30,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.at_once import at_once, checked_members
 from estimand.results.intervals import Side, both_sides, check_side, one_sided
-from estimand.results.posterior_model import Observations
+from estimand.results.posterior_model import CheckedRows
 from estimand.results.result import (
     Estimate,
     Heading,
@@ -298,14 +298,14 @@ class Posterior(Result):
         """How many it can give before they repeat."""
         return np.inf
 
-    def observations(self, data: Any = None, **options: Any) -> Observations:
+    def observations(self, data: Any = None, **options: Any) -> CheckedRows:
         """The rows that it is the posterior of, for checking it."""
         from estimand.bayes.observations import ColumnObservations, TableObservations
 
         if data is None and self.data is None:
             raise ValueError("this posterior keeps no rows, so pass the data again, with any weights= or other options")
         data, options = self.data if self.data and data is None else (data, Arguments.read(data, options).options)
-        found: Observations
+        found: CheckedRows
         if isinstance(self.model, Family):
             model, sample = read_batch(self.family, as_rows(data), options)
             found = ColumnObservations(lambda values: model.filled(self._holes(values)), sample)

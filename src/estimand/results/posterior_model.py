@@ -12,7 +12,7 @@ from estimand.model.stated import StatedPriors
 from estimand.numerics.types import Array
 
 
-class Observations(Protocol):
+class CheckedRows(Protocol):
     """The rows of the data, for checking a posterior against them."""
 
     # How many observations each row counts as.
@@ -73,5 +73,5 @@ class PosteriorModel:
     def at(self, new: Any, **options: Any) -> NewPlaces:
         raise NotImplementedError
 
-    def observations(self) -> Observations:
+    def observations(self) -> CheckedRows:
         raise NotImplementedError

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from estimand.engine.target import Values
 from estimand.methods.hierarchical.terms import RandomEffect
-from estimand.methods.regression.drawn import Layout
+from estimand.methods.regression.drawn import PointLayout
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.stacked import Pull, StackedTerm
 from estimand.numerics.types import Array
@@ -75,7 +75,7 @@ class Grouped(NamedTuple):
         return [f"{self.effect.prefix}{name} | {self.effect.grouping}" for name in self.effect.names]
 
 
-class JointLayout(Layout):
+class JointLayout(PointLayout):
     """After the constants come the smooths' curves, and then the groupings, with the largest last."""
 
     def __init__(self, fit: Any) -> None:

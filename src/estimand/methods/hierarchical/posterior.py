@@ -225,7 +225,7 @@ class JointPosteriorModel(RegressionPosteriorModel):
 
     def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
         priors = self._priors(prior, inherits)
-        if priors.word == "jeffreys" or self.layout.form.is_mixed:
+        if priors.word == "jeffreys" or self.layout.mixture:
             raise ValueError("with random effects or smooths, a posterior takes neither Jeffreys' prior nor a mixture")
         spreads, defaults = self._spreads(priors)
         stated = priors.stated(defaults)

@@ -10,12 +10,11 @@ from estimand.data.design import INTERCEPT
 from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint, real
 from estimand.families.family import Family
-from estimand.families.mixture import Mixture
 from estimand.families.multivariate.compositions import Dirichlet
 from estimand.families.normal import Normal
 from estimand.methods.mixture.labels import stick_priors
 from estimand.methods.regression.curve import CurveBasis
-from estimand.methods.regression.drawn import Layout
+from estimand.methods.regression.drawn import PointLayout
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.priors import keys_of
 from estimand.methods.regression.response import Response
@@ -31,14 +30,14 @@ _ONE_SD = np.array([0.16, 0.84])
 class WeakScales:
     """What weak priors are scaled by: the family's fit to all the rows together, and the spread of each column."""
 
-    def __init__(self, layout: Layout, response: Response) -> None:
+    def __init__(self, layout: PointLayout, response: Response) -> None:
         self._layout, self._response, self._pooled = layout, response, dict[Any, Family]()
 
     def pooled(self, name: str) -> tuple[Family, str]:
         """A rough member of the family that has this parameter, and its name there. A component is taken alone."""
         model, response = self._layout.model, self._response
         owner = holes.owner(model.spelled, name)
-        name = holes.own_name(name) if isinstance(model.family, Mixture) else name
+        name = holes.own_name(name) if self._layout.mixture else name
         if owner not in self._pooled:
             own = RegressionModel.of(owner.replace(**dict.fromkeys(owner.priors)), None)
             trials = dict.fromkeys(own.form.trials, None if response.trials is None else response.trials.max())
@@ -90,7 +89,7 @@ class WeakScales:
 class RegressionPriors:
     """`prior` is what the posterior was given, and `own` what the fit was."""
 
-    def __init__(self, layout: Layout, fit: Any, prior: Any, own: Any) -> None:
+    def __init__(self, layout: PointLayout, fit: Any, prior: Any, own: Any) -> None:
         self._layout, self._fit, self.scales = layout, fit, WeakScales(layout, fit.solution.given)
         (earlier, before), (named, rest) = split_prior(own.lower() if isinstance(own, str) else own), split_prior(prior)
         if isinstance(rest, Distribution):
@@ -115,8 +114,8 @@ class RegressionPriors:
 
     @cached_property
     def _sticks(self) -> dict[str, Any]:
-        model: Any = self._layout.model.family
-        return stick_priors(model) if isinstance(model, Mixture) and isinstance(model.weights, Dirichlet) else {}
+        model = self._layout.mixture
+        return stick_priors(model) if model and isinstance(model.weights, Distribution) else {}
 
     def _predictor_of(self, name: str) -> tuple[int, int]:
         place, predictors = self._layout.coefficients.index(name), self._layout.predictors
@@ -136,7 +135,7 @@ class RegressionPriors:
         if (constant := self._constants.get(name)) is not None:
             if self._layout.names.index(name) not in self._layout.sticks:
                 return weak_prior(*self.scales.pooled(constant))
-            model: Any = self._layout.model.spelled
+            model = self._layout.mixture
             return stick_priors(model.replace(weights=Dirichlet(np.full(model.k, WEIGHT_ALPHA))))[constant]
         if self._is_curve:  # nothing says what its parameters mean, so each is as uncertain as from one observation
             return Normal(self._fit.coef[name], WIDTH * self._fit.stderr[name] * np.sqrt(self._fit.n))
@@ -149,7 +148,7 @@ class RegressionPriors:
     def _may_be_flat(self, name: str) -> bool:
         """Only where the likelihood falls steeply in each direction in which the fit has a maximum."""
         form = self._layout.form
-        if isinstance(self._layout.model.family, Mixture):
+        if self._layout.mixture:
             return False
         if name not in self._constants and (self._is_curve or getattr(form.family, "circular", False)):
             return False

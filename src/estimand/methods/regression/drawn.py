@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from estimand.methods.regression.result import Regression
 
 
-class Layout:
+class PointLayout:
     """Where a regression's parameters lie in a point of its stacked likelihood. It is of the model that was asked for,
     even if the fit is at a limit of that."""
 
@@ -45,6 +45,7 @@ class Layout:
         self.names = self.coefficients + [f"family.{own}" if own in self.coefficients else own for own in labels]
         self.to_shown = self.predictors.shown(np.eye(size))
         self.to_working = np.linalg.inv(self.to_shown)
+        self.mixture: Any = self.model.spelled if hasattr(self.model.family, "components") else None
         self.sticks = [size + place for place, name in enumerate(self.form.constants) if name.startswith("stick[")]
 
     def terms(self, predictors: Predictors, span: slice) -> list[StackedTerm]:
@@ -88,7 +89,7 @@ def _alone(draw: Values) -> Values:
 class DrawnRows:
     """Some rows of covariates."""
 
-    def __init__(self, layout: Layout, rows: NewRows, is_single: bool = False) -> None:
+    def __init__(self, layout: PointLayout, rows: NewRows, is_single: bool = False) -> None:
         self._layout, self._rows, self._is_single = layout, rows, is_single
 
     def __len__(self) -> int:
@@ -170,7 +171,7 @@ class DrawnRows:
 
 
 class FittedObservations:
-    def __init__(self, layout: Layout, fit: "Regression") -> None:
+    def __init__(self, layout: PointLayout, fit: "Regression") -> None:
         self._layout, self._designs, self._response = layout, fit.solution.designs, fit.solution.given
         self.values, self.numbers = self._response.representatives, fit.inputs.rows
         self.frequencies = np.ones(len(self.values)) if self._response.frequency is None else self._response.frequency

@@ -12,10 +12,9 @@ from estimand.engine.slopes import slopes_of
 from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, differenced
 from estimand.errors import EstimationError, NoEstimateError
-from estimand.families.mixture import Mixture
 from estimand.methods.mixture.labels import Relabelling
 from estimand.methods.regression.coefficient_priors import RegressionPriors
-from estimand.methods.regression.drawn import DrawnRows, FittedObservations, Layout
+from estimand.methods.regression.drawn import DrawnRows, FittedObservations, PointLayout
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.model.stated import StatedPriors
 from estimand.numerics.hamiltonian import Gradient
@@ -31,7 +30,7 @@ _MOST_BY_VALUES = 20
 
 
 class RegressionTarget(Target):
-    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+    def __init__(self, fit: Any, layout: PointLayout, priors: RegressionPriors, stated: StatedPriors) -> None:
         self._fit, self._layout, self._stated = fit, layout, stated
         self._priors, response = StackedPriors(priors.ranges, stated.priors, priors.averages), fit.solution.given
         self.chart, self._likelihood = self._priors.chart, layout.likelihood(response)
@@ -111,7 +110,7 @@ class RegressionTarget(Target):
 class _JeffreysTarget(RegressionTarget):
     """The prior is the root determinant of the information, whose mode is Firth's estimate."""
 
-    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+    def __init__(self, fit: Any, layout: PointLayout, priors: RegressionPriors, stated: StatedPriors) -> None:
         super().__init__(fit, layout, priors, stated)
         self._rows, self._kernel = fit.solution.response, layout.model.glm_kernel()
         self._columns = layout.predictors.bases[0].block(slice(0, len(self._rows.y))).filled()
@@ -139,9 +138,9 @@ class _MixtureTarget(RegressionTarget):
 
     has_plain_coordinates = False
 
-    def __init__(self, fit: Any, layout: Layout, priors: RegressionPriors, stated: StatedPriors) -> None:
+    def __init__(self, fit: Any, layout: PointLayout, priors: RegressionPriors, stated: StatedPriors) -> None:
         super().__init__(fit, layout, priors, stated)
-        model: Any = layout.model.spelled
+        model = layout.mixture
         widths = [basis.size for basis in layout.predictors.bases] + [1] * len(layout.form.constants)
         owners = np.repeat([*layout.form.links, *layout.form.constants], widths).tolist()
         slots = zip(layout.form.family.slots, model.components, strict=True)
@@ -197,8 +196,8 @@ class RegressionPosteriorModel(PosteriorModel):
         self.title = title or f"{fit.solution.asked.form.family.__name__} regression"
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.fit)
+    def layout(self) -> PointLayout:
+        return PointLayout(self.fit)
 
     def _priors(self, prior: Any, inherits: bool) -> RegressionPriors:
         self.fit.check_in_memory("a posterior")
@@ -208,7 +207,7 @@ class RegressionPosteriorModel(PosteriorModel):
         priors, form = self._priors(prior, inherits), self.layout.form
         stated = priors.stated({})
         self.notes = priors.notes
-        if isinstance(self.layout.model.family, Mixture):
+        if self.layout.mixture:
             target = _MixtureTarget(self.fit, self.layout, priors, stated)
             order = "Components that the model does not tell apart are in the order of their average predictions."
             self.notes = [*self.notes, *[order] * bool(target._labels.groups)]

@@ -1,5 +1,6 @@
 """`posterior`: the distribution of a model's holes, given the data."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -15,7 +16,6 @@ from estimand.numerics.types import Keys, NoKeys, Seed
 
 if TYPE_CHECKING:
     from estimand.bayes.conditional import ConditionalPosterior
-    from estimand.tasks.calls.regress import RegressOptions
     from estimand.tasks.groups.result import Groups
 
 
@@ -27,15 +27,31 @@ class PosteriorOptions(TypedDict, total=False):
     exposure: Any
     draws: int | None
     seed: Seed
+    y: Any
+    link: Any
+    offset: Any
+    trials: Any
+    precision_weights: Any
+    context: Mapping[str, Any] | None
 
 
 @overload
 def posterior(
-    model: Distribution | type[Distribution], data: Any, *, by: Keys, **options: Unpack[PosteriorOptions]
+    model: Distribution | type[Distribution],
+    data: Any,
+    family: None = None,
+    *,
+    by: Keys,
+    **options: Unpack[PosteriorOptions],
 ) -> "Groups[Posterior]": ...
 @overload
 def posterior(
-    model: Distribution | type[Distribution], data: Any, *, by: NoKeys = ..., **options: Unpack[PosteriorOptions]
+    model: Distribution | type[Distribution],
+    data: Any,
+    family: None = None,
+    *,
+    by: NoKeys = ...,
+    **options: Unpack[PosteriorOptions],
 ) -> Posterior: ...
 @overload
 def posterior(
@@ -43,9 +59,8 @@ def posterior(
     data: Any,
     family: Distribution | type[Distribution] | None = None,
     *,
-    draws: int | None = None,
-    seed: Seed = None,
-    **options: Unpack["RegressOptions"],
+    by: NoKeys = ...,
+    **options: Unpack[PosteriorOptions],
 ) -> "ConditionalPosterior": ...
 
 
@@ -62,7 +77,12 @@ def posterior(
     by: Any = None,
     draws: int | None = None,
     seed: Seed = None,
-    **of_formula: Any,
+    y: Any = None,
+    link: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    precision_weights: Any = None,
+    context: Mapping[str, Any] | None = None,
 ) -> "Posterior | Groups[Posterior]":
     """The distribution of the holes in `model`, given `data`.
 
@@ -81,7 +101,12 @@ def posterior(
         draws: The least effective number of draws, where the posterior is sampled. By default, from 1,000 to 60,000,
             as their cost allows.
         seed: For other draws. Without one they repeat.
-        **of_formula: With a formula, `link`, `offset`, `trials` and the other options of `es.regress`.
+        y: With a formula, the response, unless the formula names it. This and the rest are as for `es.regress`.
+        link: Between the predictor and the family's main parameter.
+        offset: A known part of the linear predictor.
+        trials: The total for each Binomial count.
+        precision_weights: What each row's variance is divided by.
+        context: Functions and constants for the formula to use, by name.
 
     Raises:
         DataError: The data cannot be used as given.
@@ -92,13 +117,15 @@ def posterior(
         Effort.checked(draws, seed),
         {"weights": weights, "truncated": truncated, "resolution": resolution},
     )
+    of_formula = {"y": y, "link": link, "offset": offset, "trials": trials, "context": context}
+    of_formula["precision_weights"] = precision_weights
     if isinstance(model, str) and "~" in model:
         if exposure is not None or by is not None:
             raise TypeError("with a formula, write exposure as offset(log(exposure)), and groups as terms of it")
         from estimand.tasks.calls.regression_posterior import posterior_of_formula
 
         return posterior_of_formula(model, data, family, prior, effort, options | of_formula)
-    if given := [*["family"] * (family is not None), *of_formula]:
+    if given := [name for name, value in ({"family": family} | of_formula).items() if value is not None]:
         raise TypeError(f"posterior takes {given[0]}= only with a formula")
     options["exposure"] = exposure
     if by is None:
