@@ -16,8 +16,8 @@ _COARSE_DRAWS = 1 << 13
 _BINS = 300
 # A marginal's table ends at this probability, or sooner if that would leave fewer effective draws beyond it.
 _LEAST_TAIL, _TAIL_DRAWS = 1e-3, 20
-# In bins, the smoothing of a histogram of so many effective draws. It grows with this power of their fewness.
-_SMOOTHING, _SMOOTHED_DRAWS, _SMOOTHING_POWER = 2.0, 60_000, 0.4
+# In standard deviations, a histogram's smoothing is the first over the root of the effective draws, up to the second.
+_SMOOTHING, _MOST_SMOOTHING = 10.0, 0.35
 
 
 class WeightedDraws:
@@ -41,11 +41,18 @@ def marginal_curve(values: Array, weights: Array, allowed: Constraint, effective
     inside = np.nextafter([allowed.low, allowed.high], [allowed.high, allowed.low])
     u, weights = allowed.to_real(values[weights > 0].clip(*inside)), weights[weights > 0]
     order, tail = np.argsort(u), max(_LEAST_TAIL, _TAIL_DRAWS / effective)
-    ends = u[order[np.searchsorted(np.cumsum(weights[order]), [tail, 0.16, 0.5, 0.84, 1 - tail])]]
+    below = np.cumsum(weights[order])
+    ends = u[order[np.searchsorted(below, [tail, 0.16, 0.5, 0.84, 1 - tail])]]
     centre, scale = ends[2], ends[3] - ends[1]
     line, z = TailCoordinate(allowed, centre, scale), np.arcsinh((u - centre) / scale)
     low, high = np.arcsinh((ends[[0, -1]] - centre) / scale)
-    width, blur = (high - low) / _BINS, _SMOOTHING * max(_SMOOTHED_DRAWS / effective, 1.0) ** _SMOOTHING_POWER
+    # The narrowest fifth of the mass gives the scale of the finest detail, even where there are several peaks.
+    fifths = z[order[np.searchsorted(below, np.linspace(0.025, 0.975, 39))]]
+    width, finest = (
+        (high - low) / _BINS,
+        min(2 * np.min(fifths[8:] - fifths[:-8]), np.sqrt(np.cov(z, aweights=weights, ddof=0))),
+    )
+    blur = max(finest * min(_SMOOTHING / np.sqrt(effective), _MOST_SMOOTHING) / width, 1.0)
     middle, margin = weights @ z, int(4 * blur) + 1
     z = middle + (z - middle) * np.sqrt(1 - (blur * width) ** 2 / (weights @ (z - middle) ** 2))
     masses = np.histogram(z, _BINS + 2 * margin, (low - margin * width, high + margin * width), weights=weights)[0]

@@ -24,9 +24,7 @@ def replicates(check: Any, ax: Any = None) -> Any:
         left, right = ax.get_xlim()
         ax.set_xlim(max(left, data[0] - reach / 2), min(right, data[-1] + reach / 2))
     legend(ax, loc="lower right")
-    return label(
-        ax, check.column or "value", "share at or below", "The data, among data sets that the posterior predicts"
-    )
+    return label(ax, check.column or "value", "share at or below", "The data among replicates")
 
 
 def _statistics(check: Any, ax: Any = None) -> Any:
@@ -50,7 +48,7 @@ def _tail_indexes(scores: Any, ax: Any = None) -> Any:
     rows = np.arange(len(indexes)) if scores.numbers is None else scores.numbers
     ax.scatter(rows, indexes, s=10, color=FIT_COLOUR, linewidths=0, rasterized=True)
     ax.axhline(HEAVIEST_TAIL, color="0.2", linestyle="--", linewidth=1)
-    return label(ax, "row", "Pareto tail index", "Rows above the line sway the posterior too much to be scored")
+    return label(ax, "row", "Pareto tail index", "Above the line, a score is unreliable")
 
 
 def of_loo(scores: Any) -> dict[str, Picture]:
@@ -61,7 +59,7 @@ def _differences(comparison: Any, ax: Any = None) -> Any:
     ax, (behind, errors) = axes(ax), np.transpose(list(comparison.differences.values()))
     whiskers(ax, named_rows(ax, list(comparison.scores)), behind, behind - 2 * errors, behind + 2 * errors)
     ax.axvline(0.0, color="0.2", linestyle="--", linewidth=1)
-    return label(ax, "log predictive density behind the best, with two standard errors")
+    return label(ax, "behind the best, with two standard errors")
 
 
 def of_comparison(comparison: Any) -> dict[str, Picture]:
