@@ -12,7 +12,7 @@ from scipy import stats
 
 import estimand as es
 
-_DRAWS = {"draws": 400}
+_DRAWS = 400
 _UNIT, _SPREAD = es.Normal(0, 1), es.LogNormal(-0.5, 0.5)
 
 
@@ -21,7 +21,7 @@ def _logistic(rng):
     y = 1 * (rng.logistic(size=25) < truth[0] + truth[1:] @ [*columns.values()])
     names = ["Intercept", *columns]
     post = es.posterior(
-        "y ~ u + v + w", columns | {"y": y}, es.Bernoulli(), prior=dict.fromkeys(names, _UNIT), **_DRAWS
+        "y ~ u + v + w", columns | {"y": y}, es.Bernoulli(), prior=dict.fromkeys(names, _UNIT), draws=_DRAWS, seed=rng
     )
     return post, dict(zip(names, truth, strict=True))
 
@@ -32,7 +32,9 @@ def _survival(rng):
     limits = rng.lognormal(1, 2, 40)
     rows = {"x": x, "t": np.minimum(lives, limits), "failed": lives < limits}
     priors = {"Intercept": _UNIT, "x": _UNIT, "shape": es.LogNormal(0.5, 0.4)}
-    return es.posterior("Censored.right(t, failed) ~ x", rows, es.Weibull(), prior=priors, **_DRAWS), truth
+    return es.posterior(
+        "Censored.right(t, failed) ~ x", rows, es.Weibull(), prior=priors, draws=_DRAWS, seed=rng
+    ), truth
 
 
 def _saturating(x, top, rate):
@@ -44,7 +46,7 @@ def _curve(rng):
     x = np.linspace(0.3, 8, 15)
     y = rng.normal(_saturating(x, truth["top"], truth["rate"]), truth["sd"])
     priors = {"top": es.LogNormal(2, 0.3), "rate": es.LogNormal(-0.5, 0.4), "sd": es.LogNormal(-1, 0.3)}
-    return es.fit_curve(_saturating, x, y, {"top": 7, "rate": 0.6}).posterior(priors, **_DRAWS), truth
+    return es.fit_curve(_saturating, x, y, {"top": 7, "rate": 0.6}).posterior(priors, draws=_DRAWS, seed=rng), truth
 
 
 def _random_intercepts(rng):
@@ -52,7 +54,7 @@ def _random_intercepts(rng):
     effects = rng.normal(0, sd, 6)
     priors = {"Intercept": es.Normal(1, 0.5), "sd(Intercept | g)": _SPREAD}
     rows = {"y": rng.poisson(np.exp(intercept + effects[g])), "g": g}
-    post = es.posterior("y ~ (1 | g)", rows, es.Poisson(), prior=priors, **_DRAWS)
+    post = es.posterior("y ~ (1 | g)", rows, es.Poisson(), prior=priors, draws=_DRAWS, seed=rng)
     return post, {"Intercept": intercept, "sd(Intercept | g)": sd, "Intercept | g": effects}
 
 
@@ -64,7 +66,7 @@ def _random_slopes(rng):
     y = rng.normal(coef[0] + effects[g, 0] + (coef[1] + effects[g, 1]) * x, noise)
     truth = {"Intercept": coef[0], "x": coef[1], "sd": noise, "sd(Intercept | g)": first, "sd(x | g)": second}
     priors = {name: _SPREAD if "sd" in name else _UNIT for name in truth}
-    post = es.posterior("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g}, prior=priors, **_DRAWS)
+    post = es.posterior("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g}, prior=priors, draws=_DRAWS, seed=rng)
     return post, truth | {"cor(Intercept, x | g)": correlation}
 
 
@@ -72,7 +74,7 @@ def _mixture(rng):
     means, sds, weights = np.sort(rng.normal(0, 3, 2)), rng.lognormal(-0.5, 0.5, 2), rng.dirichlet([4, 4])
     labels = rng.choice(2, 50, p=weights)
     model = es.Mixture(es.Normal(es.Normal(0, 3), _SPREAD), es.Dirichlet([4, 4]))
-    post = es.posterior(model, rng.normal(means[labels], sds[labels]), **_DRAWS)
+    post = es.posterior(model, rng.normal(means[labels], sds[labels]), draws=_DRAWS, seed=rng)
     return post, {"mean": means, "sd": sds, "weights": weights}
 
 
@@ -83,7 +85,7 @@ def _kriging(rng):
     kernel = es.kernels.Matern12(variance=es.LogNormal(0, 0.5), lengthscale=es.LogNormal(0, 0.5))
     rows = {"t": t, "y": rng.multivariate_normal(np.full(20, 5.0), cov)}
     fit = es.krige("y ~ 1", rows, coords=["t"], kernel=kernel, noise_variance=es.LogNormal(-3, 0.5))
-    return fit.posterior(**_DRAWS), {
+    return fit.posterior(draws=_DRAWS, seed=rng), {
         "variance": variance,
         "lengthscale": lengthscale,
         "noise_variance": noise,

@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from estimand.bayes.result import RUNAWAY_SHARE
 from estimand.families.base import shape_of
@@ -56,7 +55,8 @@ def marginal_curve(values: Array, weights: Array, allowed: Constraint, effective
     middle, margin = weights @ z, int(4 * blur) + 1
     z = middle + (z - middle) * np.sqrt(1 - (blur * width) ** 2 / (weights @ (z - middle) ** 2))
     masses = np.histogram(z, _BINS + 2 * margin, (low - margin * width, high + margin * width), weights=weights)[0]
-    z, masses = low + width * (np.arange(_BINS) + 0.5), ndimage.gaussian_filter1d(masses, blur)[margin:-margin]
+    kernel = np.exp(-0.5 * (np.arange(-margin, margin + 1) / blur) ** 2)
+    z, masses = low + width * (np.arange(_BINS) + 0.5), np.convolve(masses, kernel / kernel.sum(), "valid")
     logs = np.log(np.maximum(masses, 1e-12) / np.cosh(z))
     nodes, y = centre + scale * np.sinh(z), line.of_real(u)[0]
     # Each tail goes on at the rate at which the draws in it thin out, so a mean that diverges is seen to.

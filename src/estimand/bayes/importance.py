@@ -17,12 +17,16 @@ from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
-_MOST_PEAKS, _GUARDING = 8, 0.25
+_MOST_PEAKS = 8
+# The share of the draws that are from wide, heavy-tailed shapes, which bound the weights.
+_GUARDING = 0.25
 _PILOT, _MOST_ATTEMPTS = 1 << 12, 5
 # A proposal is adapted for as long as each is better than all before it by this factor.
 _IMPROVEMENT = 1.2
 # As shares of the draws that are effective: a proposal is left as it is above the first, and given up below the second.
 _EFFICIENT, _WASTEFUL = 0.3, 0.05
+# A proposal whose draws would hold more numbers than this must be efficient, since chains keep fewer.
+_MOST_NUMBERS = 1 << 24
 # If floats cannot evaluate this share of the draws, the mass goes on as far as they reach.
 _MOST_UNKNOWN = 0.05
 # Draws are taken in at least so many parts, for the sake of a progress bar.
@@ -107,6 +111,7 @@ def importance_sampling(
     guards = shapes = [(mode.point[:width], Factor.of_root(mode.axes)) for mode in modes[:_MOST_PEAKS]]
     shares = special.softmax([mode.log_mass for mode in modes[:_MOST_PEAKS]])
     enough, best = DRAWS_PER_COORDINATE * width, 0.0
+    least = np.clip(wanted * size / _MOST_NUMBERS, _WASTEFUL, _EFFICIENT)
     with progress(None, "importance sampling") as advance:
         for attempt in range(_MOST_ATTEMPTS):
             found = Importance(shapes, shares, guards, size, rng)
@@ -117,7 +122,7 @@ def importance_sampling(
                 return None
             is_improving, best = found.efficiency > _IMPROVEMENT * best, max(best, found.efficiency)
             if found.efficiency > _EFFICIENT or not is_improving:
-                while found.effective < wanted and found.efficiency > _WASTEFUL and found.is_light_tailed:
+                while found.effective < wanted and found.efficiency > least and found.is_light_tailed:
                     lacking = 1.03 * wanted / found.efficiency - len(found.points)
                     # A pilot can flatter a proposal, which is better found out before all the work is done.
                     found.extend(log_density, int(min(lacking, 3 * len(found.points))), advance)
