@@ -52,6 +52,21 @@ def test_logistic_regression_even_under_separation(response):
     assert_matches(post, ["Intercept", "x"], brute_force(log_joint, np.linspace(-4, 4, 80), np.linspace(-2, 14, 120)))
 
 
+def test_separation_under_a_cauchy_prior_leaves_the_slope_no_mean():
+    slopes, intercepts = np.exp(np.linspace(-1, 14, 600))[:, None, None], np.linspace(-9, 9, 90)[:, None]
+    logs = special.log_expit((2 * ROWS.apart.to_numpy() - 1) * (intercepts + slopes * X)).sum(-1) + normal_prior(
+        intercepts
+    )
+    weights = special.softmax(logs + np.log(slopes * stats.cauchy.pdf(slopes, 0, 2.5))[..., 0]).sum(axis=1)
+    post = es.posterior("apart ~ x", ROWS, es.Bernoulli(), prior={"Intercept": WIDE, "x": es.Cauchy(0, 2.5)})
+    assert post.params["x"].mean == np.inf
+    assert post.params["x"].median == pytest.approx(
+        np.interp(0.5, np.cumsum(weights) - weights / 2, slopes.ravel()), rel=0.02
+    )
+    with pytest.raises(es.NoEstimateError, match="give Intercept a proper prior"):
+        es.posterior("apart ~ x", ROWS, es.Bernoulli(), prior=es.Cauchy(0, 2.5))
+
+
 def test_separation_without_a_prior_is_improper():
     with pytest.raises(es.NoEstimateError):
         es.posterior("apart ~ x", ROWS, es.Bernoulli())

@@ -73,7 +73,8 @@ class ConditionalPosterior(Posterior):
             found = integrate(target, effort, not stated.flat)
         except EndlessError:
             if stated.flat:
-                raise improper("its mass does not fall off as the parameters run to the ends of their ranges") from None
+                why = "its mass does not fall off as the parameters run to the ends of their ranges"
+                raise improper(why, f"give {', '.join(stated.flat):.200} a proper prior") from None
             raise EstimationError("the posterior has mass beyond the range of floats; use tighter priors") from None
         self = cls()
         self.fit, self.prior, self.effort, self.n, self.n_missing = fit, prior, effort, fit.n, fit.n_missing

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import optimize
 
 from estimand.errors import EstimationError
 from estimand.methods.regression.model import RegressionModel
@@ -52,6 +51,8 @@ class EdgeProfile:
 
     def highest(self) -> float:
         """The place of the nearest peak."""
+        from scipy import optimize
+
         for side in (-1, 1):
             if self._fall(before := self._start + side * _NUDGE * self._step) < 0:
                 for beyond in self._outwards(side):
@@ -68,6 +69,8 @@ class EdgeProfile:
 
     def within(self, fall: float) -> Iterator[tuple[RegressionSolution, float]]:
         """Fits across the places where the log-likelihood falls by at most so much, each with its share of that."""
+        from scipy import optimize
+
         for side in (-1, 1):
             if self._fall(self._start + side * _NUDGE * self._step) > fall:
                 continue
