@@ -123,6 +123,18 @@ CELLS = [
         lambda: {"p": (D.k.sum() + 1) / (9 * N + 2)},
     ),
     (f"{POSTERIOR} t {PRIOR} --by g", in_b, lambda: {"rate": (2 + len(B)) / (1 + B.t.sum())}),
+    (
+        f"{POSTERIOR} 't ~ x' --link log --offset y --precision-weights w --draws 400 --seed 1 --prior weak",
+        "params",
+        lambda: means(
+            es.posterior("t ~ x", D, prior="weak", link="log", offset="y", precision_weights="w", draws=400, seed=1)
+        ),
+    ),
+    (
+        f"{POSTERIOR} two --mixture 2 --hold sd=1 --prior weak",
+        lambda record: record["params"]["mean"],
+        lambda: means(es.posterior(es.Mixture(es.Normal(sd=1), k=2), D.two, prior="weak"))["mean"],
+    ),
     (f"{POSTERIOR} t {PRIOR} --quantile 0.9", asked, lambda: ends(es.posterior(RATE, D.t).estimate(q90))),
     (f"{POSTERIOR} t {PRIOR} --between 0 5", asked, lambda: ends(es.posterior(RATE, D.t).estimate(under5))),
     (f"{UPDATE} t --family gamma --hold shape=2", "params", lambda: {"shape": 2, "rate": 2 / D.t.mean()}),

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 import numpy as np
 
 from estimand.bayes.effort import Effort
-from estimand.bayes.posterior import placed_prior, posterior_given, weakened
+from estimand.bayes.placing import placed_prior, weakened
+from estimand.bayes.posterior import posterior_given
 from estimand.bayes.result import Posterior
 from estimand.data.arguments import Arguments
 from estimand.data.columns import name_of

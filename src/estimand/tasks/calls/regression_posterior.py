@@ -1,5 +1,6 @@
 """`posterior` of a formula. It needs a fit only as a start, so it exists even where the likelihood has no maximum."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from estimand.families.normal import Normal
 from estimand.methods.fit import as_model
 from estimand.methods.regression.basis import lengths
 from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.regress import checked_options, fit_rows, prepared_rows
 from estimand.methods.regression.result import Regression
 from estimand.methods.weak_priors import WIDTH
@@ -39,27 +41,24 @@ def _shrunk_fit(formula: str, data: Any, family: Any, options: dict[str, Any]) -
     return fit_rows(model, inputs, designs, response, priors)
 
 
+def _start(formula: str, data: Any, family: Any, prior: Any, options: dict[str, Any]) -> Regression:
+    fitted = partial(regress, formula, data, family, **options)
+    try:
+        return fitted()
+    except EstimationError:
+        if prior == JEFFREYS:
+            return fitted(prior=prior)
+        if (shrunk := _shrunk_fit(formula, data, family, options)) is None:
+            raise
+    # Any coefficients that stay flat must have a maximum of their own, or the posterior is improper.
+    if flat := shrunk.posterior_model().target(prior, inherits=False)[1].flat:
+        fitted(prior={name: own for name, own in shrunk.prior.items() if name not in flat} or None)
+    return shrunk
+
+
 @quiet
 def posterior_of_formula(
     formula: str, data: Any, family: Any, prior: Any, effort: Effort, options: dict[str, Any]
 ) -> ConditionalPosterior:
-    split_prior(prior)
-    try:
-        fit = regress(formula, data, family, **options)
-    except EstimationError:
-        if prior == "jeffreys":
-            fit = regress(formula, data, family, prior=prior, **options)
-        elif (shrunk := _shrunk_fit(formula, data, family, options)) is None:
-            raise
-        else:
-            fit, flat = shrunk, shrunk.posterior_model().target(prior, inherits=False)[1].flat
-            # The coefficients that stay flat must have a maximum of their own, or the posterior is improper.
-            if flat:
-                regress(
-                    formula,
-                    data,
-                    family,
-                    prior={n: p for n, p in fit.prior.items() if n not in flat} or None,
-                    **options,
-                )
-    return ConditionalPosterior.of(fit, prior, effort, inherits=False)
+    split_prior(prior)  # which refuses a bad one before any work is done
+    return ConditionalPosterior.of(_start(formula, data, family, prior, options), prior, effort, inherits=False)

@@ -101,7 +101,7 @@ class Online(Buffered, Generic[Fitted_co]):
         if self.model is not None and self._decay and any(p.irregular == "edge" for p in self.model.declared.values()):
             raise ValueError(f"an edge of {self.model!r} stays at the most extreme row, so it cannot have a half-life")
         if prior is not None:
-            from estimand.bayes.posterior import placed_prior
+            from estimand.bayes.placing import placed_prior
 
             placed_prior(as_model(self.model), prior)
         super().__init__(_memory_for(self.model, sketch, truncated, resolution, prior is not None))
