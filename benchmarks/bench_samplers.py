@@ -16,7 +16,7 @@ def _timed(side, model, rows):
     printed = subprocess.run([sys.executable, script, side, model, str(rows)], check=True, capture_output=True).stdout
     found = json.loads(printed.splitlines()[-1])
     # A run that fell short is given the rest at its own rate.
-    lacking = max(1000 / found["effective"] - 1, 0.0)
+    lacking = max(1000 - found["at first"], 0.0) / found["effective"]
     return found["cold"] + lacking * found["warm"], found["warm"] / found["effective"] * 1000
 
 

@@ -36,17 +36,21 @@ def simulated(model, rows):
 def with_estimand(model, data, length):
     import estimand as es
 
-    wide = es.Normal(0, 2.5)
+    # The first run stops at 1,000 effective draws, and the second takes the default number.
+    wide, wanted = es.Normal(0, 2.5), iter([1000])
 
     def run():
+        draws = next(wanted, None)
         if model == "logistic":
-            post = es.regress(X=data["X"], y=data["y"], family=es.Bernoulli()).posterior({"*": wide, "Intercept": wide})
+            post = es.regress(X=data["X"], y=data["y"], family=es.Bernoulli()).posterior(
+                {"*": wide, "Intercept": wide}, draws=draws
+            )
         elif model == "poisson":
             priors = {"Intercept": wide, "x": wide, "sd(Intercept | g)": es.Normal(0, 1)}
-            post = es.posterior("y ~ x + (1 | g)", data, es.Poisson(), prior=priors)
+            post = es.posterior("y ~ x + (1 | g)", data, es.Poisson(), prior=priors, draws=draws)
         else:
             part = es.Normal(es.Normal(0, 10), es.LogNormal(0, 1))
-            post = es.posterior(es.Mixture(part, es.Dirichlet([2, 2])), data["y"])
+            post = es.posterior(es.Mixture(part, es.Dirichlet([2, 2])), data["y"], draws=draws)
         return lambda: post.diagnostics["effective_draws"]
 
     return run
@@ -140,8 +144,8 @@ if __name__ == "__main__":
     side, model, rows = sys.argv[1], sys.argv[2], int(sys.argv[3])
     # On few rows draws are cheap, so the peers take enough to outweigh their warm-up.
     run = SIDES[side](model, simulated(model, rows), 2000 if rows < 1000 else 600)
-    run()
+    short = run()
     first = time.perf_counter()
     effective = run()
     second = time.perf_counter()
-    print(json.dumps({"cold": first - STARTED, "warm": second - first, "effective": effective()}))
+    print(json.dumps({"cold": first - STARTED, "warm": second - first, "at first": short(), "effective": effective()}))
