@@ -1,5 +1,6 @@
 """`posterior` of a formula. It needs a fit only as a start, so it exists even where the likelihood has no maximum."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -42,7 +43,7 @@ def _shrunk_fit(formula: str, data: Any, family: Any, options: dict[str, Any]) -
 
 
 def _start(formula: str, data: Any, family: Any, prior: Any, options: dict[str, Any]) -> Regression:
-    fitted = partial(regress, formula, data, family, **options)
+    fitted: Callable[..., Regression] = partial(regress, formula, data, family, **options)
     try:
         return fitted()
     except EstimationError:
