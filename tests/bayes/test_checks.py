@@ -47,6 +47,35 @@ def test_a_comparison_prefers_the_true_family_and_refuses_other_rows():
     assert posts["Poisson"].check(replicates=200).pvalue < 0.01 < posts["NegativeBinomial"].check(replicates=200).pvalue
 
 
+def weakly(model, data, **options):
+    return es.fit(model, data, **options).posterior("weak")
+
+
+def test_a_comparison_knows_the_same_rows_on_any_route_and_not_when_they_are_censored():
+    y = np.exp(ROWS["y"] / 2)
+    level, line = weakly(es.LogNormal(), y), es.regress("y ~ x", {"x": X, "y": y}, es.LogNormal()).posterior()
+    assert es.compare_posteriors({"level": level, "line": line}).best == "line"
+    with pytest.raises(ValueError, match="same rows"):
+        es.compare_posteriors([level, weakly(es.LogNormal(), es.Censored.right(y, y < y.max()))])
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [(es.Poisson(), {}), (es.Normal(), {"resolution": 0.5}), (es.Hurdle(es.Exponential()), {})]
+)
+def test_a_comparison_never_sets_a_probability_against_a_density(model, options):
+    with pytest.raises(ValueError, match="same resolution="):
+        es.compare_posteriors([weakly(es.Normal(), COUNTS), weakly(model, COUNTS, **options)])
+
+
+def test_counts_compare_with_a_density_that_is_rounded_to_them():
+    posts = {"counts": weakly(es.NegativeBinomial(), COUNTS), "rounded": weakly(es.Normal(), COUNTS, resolution=1)}
+    assert es.compare_posteriors(posts).best == "counts"
+
+
+def test_a_row_that_sways_a_column_is_numbered_among_the_missing_ones():
+    assert weakly(es.Normal(), np.r_[np.nan, X, 1e3]).loo().unreliable.tolist() == [61]
+
+
 def test_a_check_of_the_largest_count_has_its_exact_chance():
     x = np.array([2, 4, 3, 8, 1])
     rates = stats.gamma(2 + x.sum(), scale=1 / 6).ppf((np.arange(1000) + 0.5) / 1000)

@@ -1,6 +1,6 @@
 """Check a posterior against its data: by data sets that it predicts, and by leaving each row out in turn."""
 
-import hashlib
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -97,8 +97,8 @@ class PosteriorLoo(Result):
     tail_indexes: Array
     frequencies: Array
     n_params: float
-    # What the rows were, for refusing to compare those of other data.
-    fingerprint: str
+    # Of the values, their frequencies and their steps, for refusing to compare the scores of other data or in other units.
+    checksums: Array
     # Their positions in the data, where some were left out.
     numbers: Array | None = None
 
@@ -134,6 +134,13 @@ class PosteriorLoo(Result):
         ]
 
 
+def _checksums(values: Array) -> Array:
+    """Sums of terms of one sign. Unlike a hash, they agree for values that differ only by rounding."""
+    values = np.ravel(values).astype(float)
+    finite, weights = np.where(np.isfinite(values), values, 0.0), 2 + np.sin(np.arange(len(values)))
+    return np.array([finite.clip(0.0), finite.clip(max=0.0), ~np.isfinite(values)]) @ weights
+
+
 def leave_one_out(observations: CheckedRows, draws: Values) -> PosteriorLoo:
     length, size = len(observations.frequencies), len(next(iter(draws.values())))
     pointwise, indexes, fitted = np.empty((3, length))
@@ -144,7 +151,7 @@ def leave_one_out(observations: CheckedRows, draws: Values) -> PosteriorLoo:
             pointwise[span], fitted[span] = log_sum(weights.T + logs), log_sum(logs) - np.log(size)
             advance(span.stop - span.start)
     values, frequencies = observations.values, np.array(observations.frequencies)
-    cells = repr(values.tolist()).encode() if values.dtype == object else np.ascontiguousarray(values, float).tobytes()
-    fingerprint = hashlib.sha256(cells + frequencies.tobytes()).hexdigest()
+    values = np.array([zlib.crc32(repr(own).encode()) for own in values]) if values.dtype == object else values
+    checksums = np.array([_checksums(own) for own in (values, frequencies, observations.steps)])
     n_params = float((fitted - pointwise) @ frequencies)
-    return PosteriorLoo(pointwise, indexes, frequencies, n_params, fingerprint, observations.numbers)
+    return PosteriorLoo(pointwise, indexes, frequencies, n_params, checksums, observations.numbers)

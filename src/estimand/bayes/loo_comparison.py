@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from estimand.bayes.checks import PosteriorLoo, summed
 from estimand.bayes.result import Posterior
 from estimand.results.result import Heading, Measured, Part, Result, Table
 
 # In standard errors, a difference that chance hardly explains.
 _CLEAR = 2.0
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +70,13 @@ def compare_posteriors(
             scores[str(name)] = own.loo() if own.has_covariates else own.loo(data, **options)
     if len(scores) < 2:
         raise ValueError("compare_posteriors needs at least two posteriors")
-    if len({own.fingerprint for own in scores.values()}) > 1:
+    sums = np.array([own.checksums for own in scores.values()])
+    *same_rows, same_steps = np.isclose(sums, sums[0], _ROUNDING, 0).all(axis=(0, 2))
+    if not all(same_rows):
         raise ValueError("these posteriors are not of the same rows, so their scores do not compare")
+    if not same_steps:
+        raise ValueError(
+            "these posteriors score the rows in different ways, as by a density and by a probability, so their scores "
+            "do not compare; give each continuous family the same resolution=, which for counts is 1"
+        )
     return LooComparison(dict(sorted(scores.items(), key=lambda entry: -entry[1].elpd)))

@@ -10,17 +10,16 @@ from estimand.data.sample import Sample
 from estimand.engine.likelihood import with_row_values
 from estimand.engine.target import Values
 from estimand.families.family import Family
-from estimand.methods.regression.recorded import drawn, observations, row_logs
+from estimand.methods.regression.recorded import drawn, observations, row_logs, values_and_steps
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
+from estimand.results.table_rows import DENSITIES, measure_of
 
 
 class ColumnObservations:
     """`member` gives the distribution for one draw, or for a column of them."""
 
-    numbers = None
-
-    def __init__(self, member: Callable[[Values], Family], sample: Sample) -> None:
+    def __init__(self, family: Family, member: Callable[[Values], Family], sample: Sample) -> None:
         sample = sample.fetched("checking a posterior")
         rows, self._member = sample.gathered(), member
         floor, ceiling = (np.full(len(rows), own, float) for own in rows.window) if rows.window else (None, None)
@@ -28,7 +27,8 @@ class ColumnObservations:
         self._response = Response(
             rows.x.astype(float), rows.upper, frequency=rows.weights, floor=floor, ceiling=ceiling, step=step
         )
-        self._held, self.values, self.frequencies = rows.held, rows.representatives(), rows.frequencies
+        self._held, self.frequencies, self.numbers = rows.held, rows.frequencies, sample.used_rows()
+        self.values, self.steps = values_and_steps(family, self._response)
 
     def _at(self, draws: Values, which: Any) -> Family:
         return with_row_values(self._member(draws), {name: own[which] for name, own in self._held.items()})
@@ -53,6 +53,7 @@ class TableObservations:
         """Rows that the `typical` member cannot score are those that the posterior left out."""
         self.numbers = np.flatnonzero(~np.isnan(typical.logpdf(values)) & (frequencies > 0))
         self._member, self.values, self.frequencies = member, values[self.numbers], frequencies[self.numbers]
+        self.steps = np.full(len(self.numbers), float(measure_of(typical) != DENSITIES))
 
     def row_logs(self, draws: Values, span: slice) -> Array:
         each = (dict(zip(draws, own, strict=True)) for own in zip(*draws.values(), strict=True))

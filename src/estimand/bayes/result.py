@@ -308,7 +308,7 @@ class Posterior(Result):
         found: CheckedRows
         if isinstance(self.model, Family):
             model, sample = read_batch(self.family, as_rows(data), options)
-            found = ColumnObservations(lambda values: model.filled(self._holes(values)), sample)
+            found = ColumnObservations(model, lambda values: model.filled(self._holes(values)), sample)
         elif self.model.most_levels:
             totals = weighted_levels(data, only_weights(self.model, options))[0]
             levels = np.fromiter(totals, object)

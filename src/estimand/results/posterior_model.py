@@ -17,8 +17,10 @@ class CheckedRows(Protocol):
 
     # How many observations each row counts as.
     frequencies: Array
-    # What identifies the data, so that only posteriors of the same rows are compared.
+    # What was recorded, with both ends of a range, so that only posteriors of the same rows are compared.
     values: Array
+    # The width of the range whose probability is each row's score. It is 0 for a density, and infinite for an atom.
+    steps: Array
 
     @property
     def numbers(self) -> Array | None:

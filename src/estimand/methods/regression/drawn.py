@@ -16,7 +16,7 @@ from estimand.methods.regression.general import softmax
 from estimand.methods.regression.inputs import NewRows
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.prediction import mean_of
-from estimand.methods.regression.recorded import drawn, drawn_levels, observations
+from estimand.methods.regression.recorded import drawn, drawn_levels, observations, values_and_steps
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.stacked import StackedRegression, StackedTerm, columns_of, stacked_etas
 from estimand.numerics.types import Array, Value
@@ -173,7 +173,7 @@ class DrawnRows:
 class FittedObservations:
     def __init__(self, layout: PointLayout, fit: "Regression") -> None:
         self._layout, self._designs, self._response = layout, fit.solution.designs, fit.solution.given
-        self.values, self.numbers = self._response.representatives, fit.inputs.rows
+        (self.values, self.steps), self.numbers = values_and_steps(layout.form.family, self._response), fit.inputs.rows
         self.frequencies = np.ones(len(self.values)) if self._response.frequency is None else self._response.frequency
 
     @cached_property

@@ -71,6 +71,17 @@ def row_logs(member: Family, response: Response) -> Array:
     return row_log_likelihoods(member, replace(rows, held=held), lattice)
 
 
+def values_and_steps(family: Any, response: Response) -> tuple[Array, Array]:
+    """As `CheckedRows` has them."""
+    low = response.observed
+    values = np.column_stack([low, low if response.upper is None else response.upper])
+    if response.step is not None:
+        return values, response.step
+    if family.most_levels or family.support.whole:
+        return values, np.ones(len(low))
+    return values, np.where(family.has_mass_at_zero & ~values.any(axis=1), np.inf, 0.0)
+
+
 def observations(frequency: Array | None, length: int, rng: Any = None, most: int | None = None) -> Array:
     """The row of each observation, or of a random `most` of them."""
     counts = np.ones(length) if frequency is None else frequency

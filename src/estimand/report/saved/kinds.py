@@ -77,7 +77,7 @@ RECORDS = {
     "test": Fields("name statistic pvalue method df notes failed"),
     "goodness of fit": Fields("name statistic pvalue method df notes failed distance"),
     "predictive check": Fields("name statistic pvalue method df notes failed observed replicated quantiles"),
-    "posterior leave-one-out": Fields("pointwise tail_indexes frequencies n_params fingerprint numbers"),
+    "posterior leave-one-out": Fields("pointwise tail_indexes frequencies n_params checksums numbers"),
     "posterior comparison": Fields("scores"),
     "verdict": Fields("kind models text test lower_tail upper_tail"),
     "tail": Fields("finding beyond observed expected"),
