@@ -1,7 +1,8 @@
 """One side of one race of samplers, in a new interpreter: python benchmarks/samplers.py SIDE MODEL ROWS
 
 It prints the seconds to the end of a first run, with imports and compilation; the seconds of a second run, with its
-warm-up; and the fewest effective draws of any parameter. Every side has the same simulated data and the same priors.
+warm-up; the fewest effective draws of any parameter; and the mean and sd of one. Every side has the same simulated data
+and the same priors.
 """
 
 import json
@@ -51,7 +52,8 @@ def with_estimand(model, data, length):
         else:
             part = es.Normal(es.Normal(0, 10), es.LogNormal(0, 1))
             post = es.posterior(es.Mixture(part, es.Dirichlet([2, 2])), data["y"], draws=draws)
-        return lambda: post.diagnostics["effective_draws"]
+        watched = post.params[next(name for name in ("x", "mean", list(post.params)[-1]) if name in post.params)]
+        return lambda: (post.diagnostics["effective_draws"], np.ravel(watched.mean)[-1], np.ravel(watched.sd)[-1])
 
     return run
 
@@ -61,10 +63,13 @@ def is_centred(data):
     return len(data["y"]) / (data["g"].max() + 1) > 50
 
 
-def fewest_effective(draws):
+def judged(draws):
+    """The parameter that is watched is the last slope, or a mixture's last mean."""
     import arviz
 
-    return min(float(own.min()) for own in arviz.ess(arviz.from_dict(posterior=draws)).values())
+    watched = np.atleast_3d(draws.get("b", draws["a"]))[..., -1]
+    fewest = min(float(own.min()) for own in arviz.ess(arviz.from_dict(posterior=draws)).values())
+    return fewest, watched.mean(), watched.std()
 
 
 def with_nutpie(model, data, length):
@@ -93,7 +98,7 @@ def with_nutpie(model, data, length):
 
     def run():
         found = nutpie.sample(compiled, draws=length, tune=400, chains=CHAINS, seed=1, progress_bar=False).posterior
-        return lambda: fewest_effective({own.name: found[own.name].values for own in built.free_RVs})
+        return lambda: judged({own.name: found[own.name].values for own in built.free_RVs})
 
     return run
 
@@ -133,7 +138,7 @@ def with_numpyro(model, data, length):
 
     def run():
         draws = {name: np.asarray(own) for name, own in chain(jax.random.split(jax.random.PRNGKey(1), CHAINS)).items()}
-        return lambda: fewest_effective(draws)
+        return lambda: judged(draws)
 
     return run
 
@@ -146,6 +151,7 @@ if __name__ == "__main__":
     run = SIDES[side](model, simulated(model, rows), 2000 if rows < 1000 else 600)
     short = run()
     first = time.perf_counter()
-    effective = run()
+    full = run()
     second = time.perf_counter()
-    print(json.dumps({"cold": first - STARTED, "warm": second - first, "at first": short(), "effective": effective()}))
+    found = {"cold": first - STARTED, "warm": second - first, "at first": short()[0]}
+    print(json.dumps(found | dict(zip(("effective", "mean", "sd"), full(), strict=True))))

@@ -92,7 +92,8 @@ def test_a_check_needs_the_posteriors_own_rows():
 
 
 def test_draws_go_to_arviz():
-    arviz = pytest.importorskip("arviz")
+    import arviz
+
     post = es.posterior("y ~ x", ROWS)
     exported = post.to_arviz()
     assert float(exported.posterior["x"].mean()) == pytest.approx(post.params["x"].mean, abs=0.02)
