@@ -21,7 +21,12 @@ def _timed(side, model, rows):
     found = json.loads(printed.splitlines()[-1])
     # A run that fell short is given the rest at its own rate.
     lacking = max(1000 - found["at first"], 0.0) / found["effective"]
-    return found["cold"] + lacking * found["warm"], found["warm"] / found["effective"] * 1000, found["mean"], found["sd"]
+    return (
+        found["cold"] + lacking * found["warm"],
+        found["warm"] / found["effective"] * 1000,
+        found["mean"],
+        found["sd"],
+    )
 
 
 def bench_samplers():

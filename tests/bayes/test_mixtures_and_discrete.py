@@ -151,3 +151,42 @@ def test_a_fit_has_the_posterior_of_its_rows():
     assert es.fit(es.Categorical(), list("aab")).posterior("weak").params["probs"].mean == pytest.approx([0.6, 0.4])
     post = es.fit(es.MultivariateNormal(), gaps).posterior("weak", draws=4000)
     assert (post.n, post.params["mean"].mean[0]) == pytest.approx((30, TWO.mean()), abs=0.03)
+
+
+def test_two_components_for_three_clusters_keep_both_ways_to_pair_them():
+    x = np.repeat([-4, 0, 4], 20) + 0.7 * np.random.default_rng(2).normal(size=60)
+    model = es.Mixture(es.Normal(PLACE, es.LogNormal(0, 1)), es.Dirichlet([2, 2]))
+    post = es.posterior(model, np.r_[x, -x])  # which is the same in a mirror, so each pairing has half of the mass
+    assert post.params["weights"].mean == pytest.approx([0.5, 0.5], abs=0.01)
+    assert post.params["weights"].sd[0] == pytest.approx(1 / 6, abs=0.02)
+
+
+def test_a_component_at_midnight_is_not_torn_in_two():
+    hours = np.r_[rng.vonmises(0, 4, 100), rng.vonmises(3, 4, 50)] % (2 * np.pi)
+    fit = es.fit(es.Mixture(es.VonMises(), k=2), hours)
+    post = fit.posterior("weak")
+    assert np.sort(post.params["mean"].sd) == pytest.approx(np.sort(fit.stderr["mean"]), abs=0.02)
+    assert np.sort(post.params["weights"].mean) == pytest.approx(np.sort(fit.params["weights"]), abs=0.02)
+
+
+def test_two_discrete_priors_are_a_double_sum():
+    x, (mean, sd) = rng.gamma(3, 1, 30), np.meshgrid(np.arange(30), np.arange(1, 30))
+    logs = stats.norm.logpdf(x[:, None, None], mean, sd).sum(axis=0) - np.log(stats.poisson.sf(0, 2))
+    logs += stats.poisson.logpmf(mean, 3) + stats.poisson.logpmf(sd, 2)
+    post = es.posterior(es.Normal(mean=es.Poisson(3), sd=es.Poisson(2)), x)
+    expected = [special.logsumexp(logs), np.sum(special.softmax(logs) * sd)]
+    assert [post.log_evidence, post.params["sd"].mean] == pytest.approx(expected)
+
+
+def test_a_value_that_the_other_parameters_rule_out_gets_no_mass():
+    high = np.arange(6, 60)
+    weights = stats.poisson.pmf(high, 8) / high**3
+    post = es.posterior(es.Uniform(0, es.Poisson(8)), [1.2, 3.4, 5.1])
+    assert post.params["high"].mean == pytest.approx(np.average(high, weights=weights))
+
+
+def test_a_number_of_trials_takes_its_prior_by_name_too():
+    priors, x = {"n": es.Poisson(20), "p": es.Beta(2, 2)}, [7, 9, 12, 8]
+    assert (
+        es.posterior(es.Binomial(), x, prior=priors).log_evidence == es.posterior(es.Binomial(**priors), x).log_evidence
+    )

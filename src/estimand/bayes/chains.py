@@ -72,7 +72,7 @@ def _diagnosed(target: Target, points: Array, logs: Array) -> tuple[list[str], C
 def _unmixed(names: list[str], found: Convergence, iterations: int, wanted: int) -> EstimationError:
     fewest, worst = np.minimum(found.bulk, found.tail), int(np.nanargmax(found.r_hat))
     if found.r_hat[worst] > MOST_R_HAT:
-        why = f"the chains disagree about {names[worst]} (R-hat {found.r_hat[worst]:.3f}), as if it had several peaks"
+        why = f"the chains disagree about {names[worst]} (R-hat {found.r_hat[worst]:.4g}), as if it had several peaks"
     else:
         why = f"{names[int(fewest.argmin())]} has {fewest.min():,.0f} effective draws of the {wanted:,} needed"
     return EstimationError(

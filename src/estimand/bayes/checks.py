@@ -97,7 +97,7 @@ class PosteriorLoo(Result):
     tail_indexes: Array
     frequencies: Array
     n_params: float
-    # Of the values, their frequencies and their steps, for refusing to compare the scores of other data or in other units.
+    # Of the values, their frequencies and their steps, since only scores that agree in those compare.
     checksums: Array
     # Their positions in the data, where some were left out.
     numbers: Array | None = None

@@ -12,7 +12,6 @@ from estimand.bayes.far_tails import tail_powers
 from estimand.bayes.grid import EndlessError
 from estimand.bayes.ladder import Integration, integrate, marginals_of
 from estimand.bayes.result import NoEvidenceError, Posterior, even_points, improper
-from estimand.data.design import INTERCEPT
 from estimand.data.weights import Weighting, is_sampled
 from estimand.engine.target import Target
 from estimand.errors import EstimationError
@@ -53,7 +52,7 @@ class ConditionalPosterior(Posterior):
 
     Attributes:
         fit: The fit that it came from, which reads new rows.
-        priors: The prior of each parameter that has one.
+        priors: The prior of each parameter that has one of its own.
         draws: Equally likely values of every parameter, by name.
     """
 
@@ -66,9 +65,9 @@ class ConditionalPosterior(Posterior):
     _places: NewPlaces | None = None
 
     @classmethod
-    def of(cls, fit: Any, prior: Any, effort: Effort, inherits: bool = True) -> Self:
-        model = fit.posterior_model()
-        target, stated = model.target(prior, inherits)
+    def of(cls, fit: Any, prior: Any, own: Any, effort: Effort) -> Self:
+        model = (fit := fit.posterior_model().start(prior, own)).posterior_model()
+        target, stated = model.target(prior, own)
         try:
             found = integrate(target, effort, not stated.flat)
         except EndlessError:
@@ -79,10 +78,14 @@ class ConditionalPosterior(Posterior):
         self = cls()
         self.fit, self.prior, self.effort, self.n, self.n_missing = fit, prior, effort, fit.n, fit.n_missing
         self.method, self.log_normaliser, self.diagnostics = found.method, found.log_total, found.diagnostics
-        self.priors = {name: own.dist for name, own in stated.priors.items()}
-        self.defaults = {name: self.priors[name] for name in stated.defaults}
+        self.priors = {name: own.dist for name, own in stated.priors.items() if name not in model.indirect}
+        self.defaults = {name: stated.priors[name].dist for name in stated.defaults}
         self.improper = model.improper(stated)
-        self.notes, self.censoring, self.column = [*model.notes, *found.notes], model.censoring, fit.column
+        indirect = (
+            f"The weak priors of {', '.join(model.indirect):.200} are for the average row, not for covariates of 0."
+        )
+        self.notes = [*[indirect] * bool(model.indirect), *model.notes, *found.notes]
+        self.censoring, self.column = model.censoring, fit.column
         self.weighting = Weighting.effective(fit.n) if is_sampled(fit.weighting) else fit.weighting
         self.draws = target.values(_kept(found))
         numbers = [name for name, own in self.draws.items() if own.ndim == 1 and name not in model.hidden]
@@ -98,8 +101,7 @@ class ConditionalPosterior(Posterior):
         return marginals_of({name: self.draws[name]}, np.full(count, 1 / count), {name: real}, count / 2)[name]
 
     def marginal_prior(self, name: str) -> Any:
-        # A weak prior on an intercept is for another quantity.
-        return None if name in self.defaults and name.endswith(INTERCEPT) else self.priors.get(name)
+        return self.priors.get(name)
 
     @property
     def lacks_data(self) -> bool:  # type: ignore[override]

@@ -46,6 +46,15 @@ def _atoms(prior: Any, name: str) -> tuple[Array, Array]:
     return values, np.isin(values, [low, high]) & ~np.isin(values, ends)
 
 
+def _can_hold(model: Family, name: str, value: float) -> bool:
+    """A value can be out of its own range, or of that which the other parameters leave it."""
+    try:
+        model.replace(**{name: value})
+    except ValueError:
+        return False
+    return True
+
+
 class DiscretePosterior(Posterior):
     """For each of the `values` of the parameter `name`, `given` has the posterior of any others, given that value."""
 
@@ -56,7 +65,7 @@ class DiscretePosterior(Posterior):
         stated = model.given[name]
         allowed = model.spelling.constraints.get(name) or model.declared[name].constraint
         values, is_cut = _atoms(stated, name)
-        logs = np.where(allowed.contains(values), stated.logpdf(values), -np.inf)
+        logs = np.where([_can_hold(model, name, value) for value in values], stated.logpdf(values), -np.inf)
         if not (kept := logs > -np.inf).any():
             raise ValueError(f"the prior {stated!r} lies wholly outside the range of {name}, which must be {allowed}")
         self.model, self.prior, self.name, self.n, self.n_missing, self.notes = model, prior, name, 0.0, 0, []
@@ -101,23 +110,35 @@ class DiscretePosterior(Posterior):
 
         return self._after(update)
 
+    def updated(self, data: Any, **options: Any) -> Posterior:
+        found: Any = super().updated(data, **options)
+        # Only here, since given an unlikely value of one parameter another may well be in its tail.
+        if remote := [name for name, share in found._at_cuts.items() if not share < _MOST_AT_CUT]:
+            raise EstimationError(f"the data puts {remote[0]} in the remotest tail of its prior; use a wider one")
+        return found
+
     def _skip(self, missing: int) -> Posterior:
         return self._after(lambda _, given: (given and given._skip(missing), 0.0, self.n, self.n_missing + missing))
 
     def solve(self) -> None:
         self.log_normaliser, weights = float(special.logsumexp(self.log_joint)), special.softmax(self.log_joint)
-        if not weights[self.is_cut].sum() < _MOST_AT_CUT:
-            raise EstimationError(f"the data puts {self.name} in the remotest tail of its prior; use a wider one")
+        self._at_cuts = {self.name: weights[self.is_cut].sum()}
+        for name in getattr(self.given[0], "_at_cuts", ()):
+            self._at_cuts[name] = weights @ [vars(own)["_at_cuts"][name] for own in self.given]
         self._likely = np.flatnonzero(weights > _NEGLIGIBLE)
         self._weights, first = weights[self._likely] / weights[self._likely].sum(), self.given[0]
         self.exact = all(own is None or own.exact for own in self.given)
         self.diagnostics = {"values": len(self.values)}
         self.params = {self.name: Empirical(self.values[weights > 0], weights[weights > 0])}
         for name in first.params if first else ():
-            self.params[name] = self._mixed(lambda _, given: given.params[name])  # noqa: B023
+            self.params[name] = self._marginal(name)
 
-    def _mixed(self, part: Callable[[float, Any], Family]) -> Mixture:
-        return Mixture.of_components((part(self.values[i], self.given[i]) for i in self._likely), self._weights)
+    def _marginal(self, name: str) -> Family:
+        parts = [own.params[name] for i in self._likely if (own := self.given[i])]
+        if not isinstance(parts[0], Empirical):
+            return Mixture.of_components(parts, self._weights)
+        values, chances = zip(*(part.atoms() for part in parts), strict=True)
+        return Empirical(np.concatenate(values), np.concatenate(list(map(np.multiply, chances, self._weights))))
 
     def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
         counts, order = rng.multinomial(length, self._weights), rng.permutation(length)
@@ -130,4 +151,4 @@ class DiscretePosterior(Posterior):
             held = model.replace(**{self.name: value})
             return held if given is None else given._predictive(held)
 
-        return self._mixed(given_value)
+        return Mixture.of_components((given_value(self.values[i], self.given[i]) for i in self._likely), self._weights)

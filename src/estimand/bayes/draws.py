@@ -93,8 +93,8 @@ class DrawnEntries(Drawn):
     """A vector with an entry for each component or level. Its quantiles are those of the draws themselves."""
 
     def _expect(self, values: Array) -> Value:
-        # With few draws, a large share of an ordinary average can fall to one of them.
-        return super()._expect(values) if len(values) > _COARSE_DRAWS else np.tensordot(self._weights, values, 1)
+        # A component that rarely strays gives one draw a large share of an average that is finite all the same.
+        return np.tensordot(self._weights, values, 1)
 
     @cached_property
     def _ranked(self) -> tuple[Array, Array]:

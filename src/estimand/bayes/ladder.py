@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.bayes.chains import run_chains
+from estimand.bayes.compressed import Compressed
 from estimand.bayes.draws import DrawnEntries, WeightedDraws, marginal_curve
 from estimand.bayes.effort import Effort
 from estimand.bayes.grid import EndlessError, Grid
@@ -134,8 +135,13 @@ def integrate(target: Target, effort: Effort, is_proper: bool = True) -> Integra
         modes, rng = target.peaks(), effort.rng()
         affordable = min(_QUICK / max(target.cost, 1), _MOST_NUMBERS / len(modes[0].point))
         wanted = int(np.clip(np.inf if target.is_precise else affordable, 2 * _LEAST_EFFECTIVE, _MOST_EFFECTIVE))
-        return (
-            _by_quadrature(target, modes)
-            or _by_importance(target, modes, effort.draws or wanted, rng)
-            or _by_chains(target, modes, effort.draws or _LEAST_EFFECTIVE, rng, is_proper)
+        wanted, of_chains = effort.draws or wanted, effort.draws or _LEAST_EFFECTIVE
+        if found := _by_quadrature(target, modes) or _by_importance(target, modes, wanted, rng):
+            return found
+        if target.symmetry or not target.has_power_tails:
+            return _by_chains(target, modes, of_chains, rng, is_proper)
+        near = Compressed(target, modes[0])
+        found = _by_importance(near, near.peaks(), wanted, rng) or _by_chains(
+            near, near.peaks(), of_chains, rng, is_proper
         )
+        return found._replace(rule=WeightedDraws(near.outer(found.rule.points), found.rule.weights), peak=modes[0])

@@ -114,10 +114,18 @@ class MixturePosterior(Approximate):
 
     def _values(self, points: Array) -> dict[str, Array]:
         typical = self.family.replace(**{n: np.median(v) for n, v in self.family.held.items() if np.ndim(v)})
-        parts = typical.filled(self.space.values(points)).mixture.components
-        keys = [np.transpose([_centres(parts[j]) + 0 * points[:, 0] for j in group]) for group in self._labels.groups]
-        mixture = typical.filled(self.space.values(self._labels.sorted_by(points, keys))).mixture
-        return by_reported_name(self.model, [part.given for part in mixture.components], mixture.weights)
+        values = self.space.values(points)
+        parts = zip(typical.filled(values).mixture.components, self._angles(values), strict=True)
+        centres = [(angle["mean"] if angle else _centres(part)) + 0 * points[:, 0] for part, angle in parts]
+        keys = [np.transpose([centres[j] for j in group]) for group in self._labels.groups]
+        mixture = typical.filled(values := self.space.values(self._labels.sorted_by(points, keys))).mixture
+        given = [part.given | angle for part, angle in zip(mixture.components, self._angles(values), strict=True)]
+        return by_reported_name(self.model, given, mixture.weights)
+
+    def _angles(self, values: Mapping[str, Array]) -> list[dict[str, Array]]:
+        """Each component's mean on a circle, which it would wrap at zero, where the posterior has not been cut."""
+        names = ["mean" if "mean" in self.model.tied else slot.flat("mean") for slot in self.family.slots]
+        return [{"mean": values[name]} if self.model.period and name in values else {} for name in names]
 
     def _member(self, values: Mapping[str, Value]) -> Mixture:
         return member_of(self.model, values, entries_last=True)

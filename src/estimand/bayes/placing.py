@@ -39,7 +39,7 @@ _JOINT: dict[type, type] = {NormalGamma: Normal, NormalWishart: MultivariateNorm
 def _with_named(model: Any, named: dict[str, Any]) -> Any:
     """With priors by name in their places. In a mixture a plain name is for every component that has that hole."""
     if not isinstance(model, BaseMixture):
-        check_named(named, model.holes)
+        check_named(named, [*model.holes, *(name for name, own in model.declared.items() if own.takes_prior)])
         return model.replace(**named) if named else model
     holes = [(j, name) for j, part in enumerate(model.components) for name in part.holes]
     check_named(named, ["weights", *(name for _, name in holes), *(f"{name}[{j}]" for j, name in holes)])

@@ -80,7 +80,7 @@ def posterior_of_fit(fit: Fit[Any], prior: Any, draws: Any, seed: Seed) -> Poste
     if fit.posterior_model() is not None:
         from estimand.bayes.conditional import ConditionalPosterior
 
-        return ConditionalPosterior.of(fit, prior, effort)
+        return ConditionalPosterior.of(fit, prior, getattr(fit, "prior", None), effort)
     checked_model(fit.model, prior)
     data, options = fit.posterior_data()
     found = posterior_given(fit.model, data, prior, effort, **options)

@@ -343,6 +343,8 @@ class Posterior(Result):
         """
         from estimand.bayes.checks import predictive_check
 
+        if callable(data):
+            raise TypeError("give the function by name, as in check(statistic=np.max)")
         if not (statistic is None or callable(statistic)):
             raise TypeError(f"statistic must be a function of the values, such as np.max, not {statistic!r:.60}")
         if replicates is None:

@@ -14,6 +14,7 @@ def inference_data(groups: Mapping[str, Mapping[str, Array]], labels: Mapping[st
         raise ImportError("to_arviz needs ArviZ: pip install 'estimand[arviz]'") from error
     coords = {f"{name} entry": list(map(str, own)) for name, own in labels.items()}
     dims = {name: [f"{name} entry"] for name in labels}
+    from_dict: Any = arviz.from_dict  # whose arguments changed in version 1
     if int(arviz.__version__.partition(".")[0]) < 1:
-        return arviz.from_dict(**groups, coords=coords, dims=dims)
-    return arviz.from_dict(groups, coords=coords, dims=dims)
+        return from_dict(**groups, coords=coords, dims=dims)
+    return from_dict(groups, coords=coords, dims=dims)

@@ -53,6 +53,8 @@ class Target:
     has_plain_coordinates = True
     # Whether BLAS's threads would cost more than they give.
     has_small_matrices = True
+    # Whether a prior falls off so slowly that the posterior may lack a variance, even in these coordinates.
+    has_power_tails = False
     symmetry: Symmetry | None = None
 
     def log_density(self, points: Array) -> Array:

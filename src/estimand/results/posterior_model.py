@@ -48,16 +48,23 @@ class NewPlaces(Protocol):
 class PosteriorModel:
     """It needs the fitted rows only for its `target` and its `observations`."""
 
+    fit: Any
     title: str
     notes: Sequence[str] = ()
+    # Parameters whose default priors are for their values at the average row, and not at zero.
+    indirect: Sequence[str] = ()
     # Values that the draws need for predictions, and that mean nothing to a user.
     hidden: Sequence[str] = ()
     # What a question may ask for beside the parameters.
     held: Mapping[str, float] = MappingProxyType({})
     censoring: Censoring | None = None
 
-    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
-        """If it `inherits`, then `prior` adds to the fit's own priors."""
+    def start(self, prior: Any, own: Any) -> Any:
+        """The fit whose model has every parameter that these priors determine."""
+        return self.fit
+
+    def target(self, prior: Any, own: Any = None) -> tuple[Target, StatedPriors]:
+        """`prior` adds to `own`, which is the `prior=` that the user's fit had."""
         raise NotImplementedError
 
     def improper(self, stated: StatedPriors) -> str | None:

@@ -1,7 +1,4 @@
-"""Random effects and smooths beside the other coefficients, in the points of a stacked likelihood.
-
-Each grouping has one level more than the data, with no rows. It stands for any new level.
-"""
+"""Random effects and smooths beside the other coefficients, in the points of a stacked likelihood."""
 
 import functools
 from collections.abc import Sequence
@@ -15,14 +12,17 @@ from estimand.methods.hierarchical.terms import RandomEffect
 from estimand.methods.regression.drawn import PointLayout
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.stacked import Pull, StackedTerm
+from estimand.numerics.seeds import keyed_normals
 from estimand.numerics.types import Array
 
 
 class _LevelColumn:
-    """One column of a random effect, which is None for ones. A new level's code is -1, and so it is the last."""
+    """One column of a random effect, which is None for ones. It adds nothing at a new level, whose code is negative."""
 
     def __init__(self, codes: Any, column: Array | None, size: int) -> None:
-        self._codes, self._column, self._size = np.asarray(codes, np.intp) % size, column, size
+        if (is_new := codes < 0).any():
+            column = ~is_new * (1.0 if column is None else column)
+        self._codes, self._column, self._size = np.asarray(codes, np.intp).clip(0), column, size
         self._places = functools.lru_cache(4)(lambda count: (self._codes + size * np.arange(count)[:, None]).ravel())
 
     def _pull(self, scores: Array) -> Array:
@@ -37,6 +37,26 @@ class _LevelColumn:
         length = len(self._codes)
         values = np.ones(length) if self._column is None else self._column
         return sparse.csr_array((values, self._codes, np.arange(length + 1)), (length, self._size))
+
+
+class _NewLevels:
+    """The effects of any new levels among some rows. Its coefficients are a root of their covariance, row by row.
+
+    Each level has a draw of its own for each root, which is the same wherever it is asked for.
+    """
+
+    def __init__(self, codes: Any, columns: Sequence[Array | None]) -> None:
+        self._codes = codes
+        self._columns = np.array([(codes < 0) * (1.0 if own is None else own) for own in columns])
+
+    def at(self, coefficients: Array) -> tuple[Array, Any]:
+        width = len(self._columns)
+        keys = width * self._codes.astype(np.int64) + np.arange(width)[:, None]
+        units = keyed_normals(coefficients[:, 0, None, None], keys)
+        return (coefficients.reshape(-1, width, width) @ units * self._columns).sum(axis=1), None
+
+    def matrix(self) -> Any:
+        raise TypeError("new levels have no coefficients")
 
 
 class _SplineColumns:
@@ -71,12 +91,19 @@ class Grouped(NamedTuple):
     parts: list[slice]
 
     @property
+    def root_name(self) -> str:
+        return f"the root of {self.effect.name}"
+
+    @property
     def names(self) -> list[str]:
         return [f"{self.effect.prefix}{name} | {self.effect.grouping}" for name in self.effect.names]
 
 
 class JointLayout(PointLayout):
-    """After the constants come the smooths' curves, and then the groupings, with the largest last."""
+    """After the constants come the smooths' curves, and then the groupings, with the largest last.
+
+    For predictions, a root of each grouping's covariance follows.
+    """
 
     def __init__(self, fit: Any) -> None:
         super().__init__(fit)
@@ -91,7 +118,7 @@ class JointLayout(PointLayout):
             self._smooths.append((smooth, slice(start + own[0], start + own[-1] + 1), loadings))
         self.groups, self.size = list[Grouped](), self.curves.stop
         for number, effect in sorted(enumerate(hierarchy.effects), key=lambda own: len(own[1].levels)):
-            ends = self.size + (len(effect.levels) + 1) * np.arange(len(effect.names) + 1)
+            ends = self.size + len(effect.levels) * np.arange(len(effect.names) + 1)
             self.groups.append(Grouped(effect, number, list(map(slice, ends[:-1].tolist(), ends[1:].tolist()))))
             self.size = int(ends[-1])
 
@@ -100,29 +127,30 @@ class JointLayout(PointLayout):
         for smooth, part, loadings in self._smooths:
             numbers, values = smooth.at(smooth.columns(predictors).take(span))
             terms.append(StackedTerm(smooth.predictor, part, _SplineColumns(numbers, values, loadings)))
+        root = slice(self.size)
         for effect, _, parts in self.groups:
-            rows = effect.columns(predictors).take(span)
-            for part, column, centre in zip(parts, rows.columns, effect.centre, strict=True):
-                levels = _LevelColumn(rows.codes, column - centre if centre else column, len(effect.levels) + 1)
-                terms.append(StackedTerm(effect.predictor, part, levels))
+            rows, root = effect.columns(predictors).take(span), slice(root.stop, root.stop + len(parts) ** 2)
+            columns = [own - centre if centre else own for own, centre in zip(rows.columns, effect.centre, strict=True)]
+            for part, column in zip(parts, columns, strict=True):
+                terms.append(StackedTerm(effect.predictor, part, _LevelColumn(rows.codes, column, len(effect.levels))))
+            if np.any(np.asarray(rows.codes) < 0):
+                terms.append(StackedTerm(effect.predictor, root, _NewLevels(rows.codes, columns)))
         return terms
 
     @property
     def hidden(self) -> list[str]:
-        return ["the smooths' curves"] * bool(self._smooths) + [f"a new {n}" for g in self.groups for n in g.names]
+        return ["the smooths' curves"] * bool(self._smooths) + [group.root_name for group in self.groups]
 
     def penalised_values(self, points: Array) -> dict[str, Array]:
         """Each level's effects are for the columns as they were written."""
         found = {self.hidden[0]: points[:, self.curves]} if self._smooths else {}
         for group in self.groups:
             effects = np.tensordot(group.effect.uncentring, [points[:, part] for part in group.parts], 1)
-            for name, own in zip(group.names, effects, strict=True):
-                found[name], found[f"a new {name}"] = own[:, :-1], own[:, -1]
+            found |= zip(group.names, effects, strict=True)
         return found
 
     def points(self, draws: Values) -> Array:
         parts: list[Array] = [super().points(draws), *(draws[name] for name in self.hidden[: bool(self._smooths)])]
         for group in self.groups:
-            effects: Sequence[Array] = [np.column_stack([draws[name], draws[f"a new {name}"]]) for name in group.names]
-            parts += list(np.tensordot(np.linalg.inv(group.effect.uncentring), effects, 1))
-        return np.hstack(parts)
+            parts += list(np.tensordot(np.linalg.inv(group.effect.uncentring), [draws[n] for n in group.names], 1))
+        return np.hstack([*parts, *(draws[group.root_name] for group in self.groups)])

@@ -20,6 +20,7 @@ from estimand.methods.regression.response import Response
 from estimand.methods.regression.starts import FITS_EXACTLY
 from estimand.model.links import Link
 from estimand.numerics.block_matrix import BlockMatrix, Pair
+from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")
@@ -225,3 +226,21 @@ class CrossProducts:
         found = np.zeros(len(coefficients))
         self.hierarchy.dense(found)[self._place] = self._rate * edf / 2
         return found
+
+
+class WithPriors:
+    """A likelihood times a prior on the first `size` dense coefficients, which are never integrated over."""
+
+    def __init__(self, likelihood: ConditionalLikelihood, log_prior: Callable[[Array], Taylor], size: int) -> None:
+        self._likelihood, self._log_prior, self._own = likelihood, log_prior, slice(size)
+        self.hierarchy, self.is_quadratic = likelihood.hierarchy, likelihood.is_quadratic
+
+    def __call__(self, coefficients: Array) -> Expansion:
+        found, own = self._likelihood(coefficients), self._own
+        value, gradient, hessian = self._log_prior(self.hierarchy.dense(coefficients)[own])
+        self.hierarchy.dense(found.score)[own] += gradient
+        found.information.corner[own, own] -= hessian
+        return found._replace(value=found.value + value)
+
+    def determinant_slopes(self, coefficients: Array, cov: Callable[[], BlockMatrix], edf: float) -> Array:
+        return self._likelihood.determinant_slopes(coefficients, cov, edf)

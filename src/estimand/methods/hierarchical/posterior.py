@@ -1,7 +1,7 @@
 """The log posterior of a regression with random effects or smooths, over its variances and all its coefficients."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,11 +11,12 @@ from scipy.linalg import block_diag
 
 from estimand.engine.target import Target
 from estimand.families.bounded import Beta
-from estimand.families.constraints import Constraint, positive, real, unit_interval
+from estimand.families.constraints import Constraint, positive, unit_interval
 from estimand.families.family import Family
 from estimand.families.symmetric import StudentT
-from estimand.methods.hierarchical.components import Components
+from estimand.methods.hierarchical.components import CORRELATION, Components
 from estimand.methods.hierarchical.joint import Grouped, JointLayout
+from estimand.methods.hierarchical.solve import solve_hierarchical
 from estimand.methods.hierarchical.standardised import Stage, covariance_factor
 from estimand.methods.regression.coefficient_priors import RegressionPriors
 from estimand.methods.regression.posterior import RegressionPosteriorModel, RegressionTarget
@@ -35,24 +36,37 @@ _LEVEL_COST = 4
 
 
 class Spread(NamedTuple):
-    """A covariance and its coefficients. Each of its `names` is `unit` times a working sd, or is a correlation's."""
+    """A covariance and its coefficients. Each of its `names` is `unit` times a working sd, or is a correlation's.
+
+    They are for the centred columns, unless they are for those as written, which lie `centre` away.
+    """
 
     names: list[str]
     parts: list[slice]
     unit: float = 1.0
+    centre: tuple[float, ...] = ()
 
 
-def _of_group(group: Grouped, sizes: Array, unit: float) -> dict[str, tuple[Constraint, Family]]:
-    """`sizes` is the root mean square of each column."""
+def _of_group(
+    group: Grouped, sizes: Array, unit: float, named: Container[str]
+) -> tuple[Spread, dict[str, tuple[Constraint, Any]]]:
+    """`sizes` is the root mean square of each centred column. A prior that is `named` is for the columns as written."""
     effect, width = group.effect, len(group.parts)
-    found: dict[str, tuple[Constraint, Family]] = {
-        f"{effect.prefix}sd({name} | {effect.grouping})": (positive, StudentT(_TAIL_DF, 0.0, WIDTH * unit / size))
-        for name, size in zip(effect.names, sizes, strict=True)
+    sds = [f"{effect.prefix}sd({name} | {effect.grouping})" for name in effect.names]
+    correlation = f"{effect.prefix}cor({', '.join(effect.names)} | {effect.grouping})"
+    is_as_written = sds[0] in named or correlation in named
+    scales = WIDTH * unit / sizes
+    scales[0] = np.linalg.norm(effect.uncentring[0] * scales) if is_as_written else scales[0]
+    found: dict[str, tuple[Constraint, Any]] = {
+        name: (positive, StudentT(_TAIL_DF, 0.0, scale)) for name, scale in zip(sds, scales, strict=True)
     }
     for row, column in zip(*np.tril_indices(width * effect.correlated, -1), strict=True):
         shape = _LKJ_SHAPE + (width - 2 - column) / 2
-        found[f"{effect.name}[{row}, {column}]"] = unit_interval, Beta(shape, shape)
-    return found
+        if width == 2 and correlation in named:
+            found[correlation] = CORRELATION, None
+        else:
+            found[f"{effect.name}[{row}, {column}]"] = unit_interval, Beta(shape, shape)
+    return Spread(list(found), group.parts, 1.0, tuple(effect.centre.tolist()) * is_as_written), found
 
 
 class JointTarget(RegressionTarget):
@@ -67,9 +81,11 @@ class JointTarget(RegressionTarget):
         super().__init__(fit, layout, priors, stated)
         self._spreads, names = spreads, list(self.chart.holes)
         self._places = [[names.index(name) for name in spread.names] for spread in spreads]
-        self._units = np.ones(self.chart.size)
+        # A stage takes each correlation as a share of the way from -1 to 1.
+        is_correlation = np.array([priors.ranges[name] is CORRELATION for name in names])
+        self._units, self._origins = 1.0 + is_correlation, is_correlation / 2
         for spread, places in zip(spreads, self._places, strict=True):
-            self._units[places] = spread.unit
+            self._units[places] *= spread.unit
         # The variances are among the coordinates, but not in the likelihood's points.
         self._shift = self.chart.size - layout.constants.stop
         self.cost += len(fit.solution.given.y) * len(spreads) + _LEVEL_COST * layout.size
@@ -86,7 +102,7 @@ class JointTarget(RegressionTarget):
         )
         parts, sds = [layout.working(values[None])[0], curves], list(np.abs(smooths)[:, None])
         for _, g, _ in layout.groups:
-            parts.append(np.pad(hierarchy.loadings[g] @ effects[g], [(0, 0), (0, 1)]).ravel())
+            parts.append((hierarchy.loadings[g] @ effects[g]).ravel())
             sds.append(np.linalg.norm(hierarchy.loadings[g] @ factors[g], axis=1))
         return np.concatenate(parts), sds
 
@@ -101,7 +117,7 @@ class JointTarget(RegressionTarget):
             first, last = spread.parts[0].start, spread.parts[-1].stop
             precisions, coupling = information.diagonal()[first:last].clip(0.0), information[first:last, :first]
             pulls = scores[first:last] + precisions * point[first:last] + coupling @ point[:first]
-            stages.append(Stage(spread.parts, places, precisions, pulls, coupling))
+            stages.append(Stage(spread.parts, places, spread.centre, precisions, pulls, coupling))
             # A variance that was fitted as zero starts where the data could just begin to see it.
             seen = [np.sum(own**2) ** -0.25 for own in np.split(precisions, len(sds))]
             sds = np.where(np.isfinite(seen), np.maximum(sds, seen), np.nan)
@@ -117,11 +133,14 @@ class JointTarget(RegressionTarget):
         cov, inflation = invert(self._information)
         return cov if np.isfinite(inflation) else np.diag(np.nan_to_num(1 / np.abs(self._information.diagonal())))
 
+    def _for_stages(self, numbers: Array) -> Array:
+        return numbers[:, : self.chart.size] / self._units + self._origins
+
     def _placed(self, numbers: Array) -> tuple[Array, Array, list[Any]]:
         """The likelihood's points, the penalised coefficients' log prior, and what the stages need to go back."""
         points, logs, kept = np.empty((len(numbers), self._layout.size)), np.zeros(len(numbers)), []
         points[:, : self._layout.constants.stop] = self._layout.working(numbers)
-        spreads = numbers[:, : self.chart.size] / self._units
+        spreads = self._for_stages(numbers)
         for stage in self._stages:
             own, inputs = stage.place(spreads, numbers[:, self._shift :], points)
             logs += own
@@ -147,24 +166,24 @@ class JointTarget(RegressionTarget):
     @property
     def ranges(self) -> dict[str, Constraint]:
         own = {name: self._components.range_of(name) for name in self._components.places}
-        return (
-            own | dict.fromkeys(self._layout.hidden, real) | {n: v for n, v in super().ranges.items() if n not in own}
-        )
+        return super().ranges | own
 
-    def _covariance(self, group: Grouped, numbers: Array) -> Array:
-        """Of the effects of the columns as they were written."""
-        width, factor = len(group.parts), np.zeros((len(numbers), *[len(group.parts)] * 2))
-        for row, entries in enumerate(covariance_factor(list(numbers.T[:width]), list(numbers.T[width:]))):
+    def _root(self, spread: Spread, numbers: Array) -> Array:
+        """Of the covariance of the effects of the centred columns."""
+        width, root = len(spread.parts), np.zeros((len(numbers), *[len(spread.parts)] * 2))
+        for row, entries in enumerate(covariance_factor([*numbers.T[:width]], [*numbers.T[width:]], spread.centre)):
             for column, entry in enumerate(entries):
-                factor[:, row, column] = entry
-        factor = group.effect.uncentring @ factor
-        return factor @ factor.mT
+                root[:, row, column] = entry
+        return root
 
     def values(self, points: Array) -> dict[str, Array]:
         layout, numbers = self._layout, np.hstack([self._numbers(points), points[:, self.chart.size :]])
         found, smooths = layout.named(numbers), len(self._spreads) - len(layout.groups)
-        of_groups = zip(layout.groups, self._places[smooths:], strict=True)
-        covs = {group.number: self._covariance(group, numbers[:, places]) for group, places in of_groups}
+        covs, spreads = {}, self._for_stages(numbers)
+        for group, spread, places in zip(layout.groups, self._spreads[smooths:], self._places[smooths:], strict=True):
+            root = self._root(spread, spreads[:, places])
+            found[group.root_name], written = root.reshape(len(root), -1), group.effect.uncentring @ root
+            covs[group.number] = written @ written.mT
         for name, (g, a, b) in self._components.places.items():
             sds = np.sqrt(np.diagonal(covs[g], axis1=1, axis2=2))
             found[name] = sds[:, a] if a == b else covs[g][:, a, b] / (sds[:, a] * sds[:, b])
@@ -196,6 +215,9 @@ class JointPosteriorModel(RegressionPosteriorModel):
     def labels(self, name: str) -> Sequence[Any] | None:
         return next((group.effect.levels for group in self.layout.groups if name in group.names), None)
 
+    def _solved(self, model: Any, designs: Any, response: Any, prior: Any) -> Any:
+        return solve_hierarchical(model, designs, response, False, prior=prior)
+
     def _mean_squares(self) -> Array:
         """Of each penalised column, over the rows."""
         layout, length, found = self.layout, len(self.fit.solution.given.y), np.zeros(self.layout.size)
@@ -218,18 +240,24 @@ class JointPosteriorModel(RegressionPosteriorModel):
             )
         for group in layout.groups:
             sizes = np.sqrt([squares[part].sum() or 1.0 for part in group.parts])
-            own = _of_group(group, sizes, priors.scales.level_and_unit(group.effect.predictor)[1])
-            spreads.append(Spread(list(own), group.parts))
+            spread, own = _of_group(group, sizes, priors.scales.level_and_unit(group.effect.predictor)[1], priors.named)
+            spreads.append(spread)
             defaults |= own
         return spreads, defaults
 
-    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
-        priors = self._priors(prior, inherits)
+    def target(self, prior: Any, own: Any = None) -> tuple[Target, StatedPriors]:
+        priors = self._priors(prior, own)
         if priors.word == "jeffreys" or self.layout.mixture:
             raise ValueError("with random effects or smooths, a posterior takes neither Jeffreys' prior nor a mixture")
         spreads, defaults = self._spreads(priors)
         stated = priors.stated(defaults)
         correlations = [name for name, (allowed, _) in defaults.items() if allowed == unit_interval]
-        self.notes = priors.notes + [f"Correlations have the LKJ prior of shape {_LKJ_SHAPE:g}."] * bool(correlations)
+        lkj = [f"Correlations have the LKJ prior of shape {_LKJ_SHAPE:g}."] * bool(correlations)
+        self.notes = self.fit.redundancy_notes + lkj
+        of_groups = zip(self.layout.groups, spreads[len(spreads) - len(self.layout.groups) :], strict=True)
+        self.indirect = [
+            *priors.indirect,
+            *(own.names[0] for g, own in of_groups if g.effect.centre.any() and not own.centre),
+        ]
         shown = stated._replace(defaults=[name for name in stated.defaults if name not in correlations])
         return JointTarget(self.fit, self.layout, priors, stated, spreads), shown

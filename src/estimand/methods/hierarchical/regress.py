@@ -3,9 +3,12 @@
 from typing import Any
 
 from estimand.data.arguments import Arguments, Pieces
+from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
+from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import fit_rows, prepared_rows
+from estimand.methods.regression.response import Response
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.search import SeparationError
 
@@ -21,20 +24,28 @@ def fit_regression(
     method: str | None,
     given: Arguments | Pieces,
 ) -> Regression:
-    model, inputs, designs, response = prepared_rows(model, formula, intercept, context, given)
+    return fit_prepared(*prepared_rows(model, formula, intercept, context, given), prior, method)
+
+
+def fit_prepared(
+    model: RegressionModel, inputs: Inputs, designs: list[Design], response: Response, prior: Any, method: str | None
+) -> Regression:
     if not any(design.penalised for design in designs):
         if method not in (None, "ml"):
             raise ValueError('method="reml" is for a formula with random effects or smooths, and this has none')
         return fit_rows(model, inputs, designs, response, prior)
     if prior is not None or model.form.priors:
-        raise ValueError("random effects and smooths take no other priors; theirs are learnt from the data")
+        raise ValueError(
+            "random effects and smooths learn their priors from the data, and only es.posterior takes others"
+        )
     from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.methods.hierarchical.solve import solve_hierarchical
 
     try:
         found = solve_hierarchical(model, designs, response, method != "ml")
     except SeparationError as error:
-        raise NoEstimateError(f"{error.finding} Drop those terms, or give a factor a random effect instead") from None
+        advice = 'Drop those terms, give a factor a random effect instead, or use es.posterior with prior="weak"'
+        raise NoEstimateError(f"{error.finding} {advice}") from None
     except EstimationError as error:
         if method is not None:
             raise

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from estimand.errors import EstimationError, NoEstimateError
+from estimand.methods.hierarchical.likelihood import RowLikelihood
 from estimand.methods.hierarchical.marginal import Evaluation, Marginal
 from estimand.methods.hierarchical.mode import NoModeError
 from estimand.methods.hierarchical.quadrature import is_scalar
@@ -222,7 +223,7 @@ def find_variances(
     the place where it ends.
     """
     at = _first_steps(_first(marginal, theta, units), rates)
-    has_nodes = wants_nodes = is_scalar(marginal.hierarchy) and not marginal.likelihood.is_quadratic
+    has_nodes = wants_nodes = is_scalar(marginal.hierarchy) and isinstance(marginal.likelihood, RowLikelihood)
     tolerance = _ROUGH if has_nodes or marginal.is_tilted.any() else _TOLERANCE
     steps, share, change = 0, 1.0, 0 * marginal.tilt
     for _ in range(_MOST_ROUNDS):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from estimand.data.design import Design
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.hierarchical import checks
 from estimand.methods.hierarchical.hierarchy import Hierarchy, merged_keys, pair_keys
-from estimand.methods.hierarchical.likelihood import CrossProducts, RowLikelihood
+from estimand.methods.hierarchical.likelihood import CrossProducts, RowLikelihood, WithPriors
 from estimand.methods.hierarchical.marginal import Marginal
 from estimand.methods.hierarchical.search import find_variances
 from estimand.methods.hierarchical.solution import HierarchicalSolution
@@ -23,6 +23,7 @@ from estimand.methods.regression.joint import lacks_others, whole_point
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.prediction import fitted
+from estimand.methods.regression.priors import Priors, penalty_of
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import NEAR_LIMIT, spaced_rows
 from estimand.methods.regression.solution import GLMSolution
@@ -48,10 +49,12 @@ class _Base(NamedTuple):
     is_squares: bool = False
 
 
-def _base(model: RegressionModel, designs: Sequence[Design], response: Response) -> _Base:
-    fixed, form = solve(model, designs, response, None), model.form
+def _base(model: RegressionModel, designs: Sequence[Design], response: Response, prior: Any) -> _Base:
+    fixed, form = solve(model, designs, response, prior), model.form
     if fixed.limit_of or fixed.on_edges:  # which the penalised terms may yet draw it away from
-        objective, point, *_ = start_at(next(guessers(model))[0], model, None, designs, response, 1e3)
+        objective, point, *_ = start_at(
+            next(guessers(model))[0], model, prior and Priors(prior), designs, response, 1e3
+        )
         return _Base(objective.kernel, objective.predictors, response, point)
     if not isinstance(fixed, GLMSolution):
         return _Base(fixed.kernel, fixed.predictors, response, fixed.point)
@@ -76,7 +79,7 @@ def _dispersion_rates(model: RegressionModel, hierarchy: Hierarchy) -> Array:
 
 
 def _solved(
-    model: RegressionModel, base: _Base, response: Response, hierarchy: Hierarchy, restricted: bool
+    model: RegressionModel, base: _Base, response: Response, hierarchy: Hierarchy, restricted: bool, prior: Any
 ) -> HierarchicalSolution:
     count = 1 if base.is_squares else len(base.predictors.bases)
     rows = RowLikelihood(
@@ -99,7 +102,8 @@ def _solved(
         rows.find_units(units, links * (len(model.prefixes) // len(links)))
     else:
         squares.rescale(scales)
-    marginal = Marginal(squares or rows, restricted)
+    penalty, likelihood = penalty_of(model, prior and Priors(prior), base.predictors), squares or rows
+    marginal = Marginal(WithPriors(likelihood, penalty, len(base.point)) if penalty else likelihood, restricted)
     peak, steps, lacks_quadrature = find_variances(marginal, theta, units, rates[marginal.outer], response.n)
     kernel = General(model) if base.is_squares else base.kernel
     found = HierarchicalSolution(model, kernel, rows, response, peak, rates[marginal.outer])
@@ -146,13 +150,17 @@ def solve_hierarchical(
     response: Response,
     restricted: bool,
     smooths: Sequence[Smooth] | None = None,
+    prior: Any = None,
 ) -> HierarchicalSolution:
-    """`designs` are as for any regression. `smooths` are those of an earlier fit, whose bases are to be kept."""
+    """`designs` are as for any regression. `smooths` are those of an earlier fit, whose bases are to be kept.
+
+    A `prior` on the fixed coefficients is for the start of a posterior, and does not go with `restricted`.
+    """
     checks.check_model(model, response)
     shared = len(model.prefixes) - len(designs)
     effects, first = terms_of([designs[0]] * shared + [*designs], model.prefixes)
     effects.sort(key=lambda effect: -len(effect.levels))
-    base = _base(model, designs, response)
+    base = _base(model, designs, response, prior)
     keys = (
         response.fold_beside(base.predictors, lambda own, _: pair_keys(effects, own), merged_keys)
         if effects[1:]
@@ -160,11 +168,11 @@ def solve_hierarchical(
     )
     hierarchy = Hierarchy(base.predictors, effects, first if smooths is None else smooths, keys)
     checks.check_levels(hierarchy, model, response)
-    found = _solved(model, base, response, hierarchy, restricted)
+    found = _solved(model, base, response, hierarchy, restricted, prior)
     while smooths is None and (larger := _grown(found)):
         try:
             hierarchy = Hierarchy(base.predictors, effects, larger, keys)
-        except DataError:  # it would have too many coefficients, and its notes will say that it is cramped
+            found = _solved(model, base, response, hierarchy, restricted, prior)
+        except (DataError, NoEstimateError):  # it would be too large or fit exactly, and the notes say it is cramped
             break
-        found = _solved(model, base, response, hierarchy, restricted)
-    return _limit_near(found) or found
+    return found if prior else _limit_near(found) or found

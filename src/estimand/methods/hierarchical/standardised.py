@@ -7,6 +7,7 @@ which a funnel is no trouble, and where it says much it is the centred one. The 
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,8 +23,27 @@ from estimand.numerics.types import Array, Value
 _FEW_CELLS = 1 << 16
 
 
-def covariance_factor(sds: Sequence[Value], shares: Sequence[Value]) -> list[list[Value]]:
-    """The rows of a lower triangular root. `shares` are partial correlations mapped to (0, 1), row by row, or none."""
+def _dot(first: Sequence[Value], second: Sequence[Value]) -> Value:
+    return sum(map(operator.mul, first, second))
+
+
+def _centred(rows: list[list[Value]], centre: Sequence[float]) -> list[list[Value]]:
+    """The root for an intercept at `centre`, made triangular again by Gram and Schmidt's method."""
+    rows = [[*row, *[0.0] * (len(rows) - len(row))] for row in rows]
+    rows[0], axes, found = [_dot([1.0, *centre[1:]], own) for own in zip(*rows, strict=True)], list[list[Value]](), []
+    for row in rows:
+        entries = [_dot(row, axis) for axis in axes]
+        left = [own - _dot(entries, [axis[j] for axis in axes]) for j, own in enumerate(row)]
+        found.append([*entries, length := np.sqrt(_dot(left, left))])
+        axes.append([own / length for own in left])
+    return found
+
+
+def covariance_factor(sds: Sequence[Value], shares: Sequence[Value], centre: Sequence[float]) -> list[list[Value]]:
+    """The rows of a lower triangular root. `shares` are partial correlations mapped to (0, 1), row by row, or none.
+
+    The root is for columns from which any `centre` has been taken, and the arguments for those without.
+    """
     remaining, rows = iter(shares), []
     for row, left in enumerate(sds):
         entries = []
@@ -31,18 +51,18 @@ def covariance_factor(sds: Sequence[Value], shares: Sequence[Value]) -> list[lis
             entries.append(left * (2 * share - 1))
             left = left * 2 * np.sqrt(share * (1 - share))
         rows.append([*entries, *[0.0] * (row - len(entries)), left])
-    return rows
+    return _centred(rows, centre) if any(centre) else rows
 
 
-@functools.cache
-def _programs(width: int, correlations: int) -> tuple[Program, Program]:
+@functools.lru_cache(maxsize=64)
+def _programs(width: int, correlations: int, centre: tuple[float, ...]) -> tuple[Program, Program]:
     """For a level: its coefficients and their log prior with the Jacobian, and the slopes of that plus the scores'."""
     graph = Graph()
     spreads = [graph.input(free=True) for _ in range(width + correlations)]
     pulls, coordinates, scores = ([graph.input(free=True, rows=True) for _ in range(width)] for _ in range(3))
     precisions = [graph.input(rows=True) for _ in range(width)]
     units, coefficients, log_prior = list[Value](), [], -width * LOG_SQRT_2PI
-    factor = covariance_factor(spreads[:width], spreads[width:])
+    factor = covariance_factor(spreads[:width], spreads[width:], centre)
     for (*entries, sd), precision, pull, z in zip(factor, precisions, pulls, coordinates, strict=True):
         mean, shrinkage = (
             sum(entry * unit for entry, unit in zip(entries, units, strict=True)),
@@ -61,14 +81,21 @@ class Stage:
 
     The likelihood is about Normal in each of them, with these `precisions`. Its slope at zero is `pulls`, less
     `coupling` times the numbers before them. `spreads` are the places of their sds, and then of any correlations.
+    `centre` is as for `covariance_factor`.
     """
 
     def __init__(
-        self, parts: Sequence[slice], spreads: Sequence[int], precisions: Array, pulls: Array, coupling: Any
+        self,
+        parts: Sequence[slice],
+        spreads: Sequence[int],
+        centre: tuple[float, ...],
+        precisions: Array,
+        pulls: Array,
+        coupling: Any,
     ) -> None:
         self._parts, self._spreads, self._pulls, self._start = parts, spreads, pulls, parts[0].start
         self._coupling = coupling.toarray() if np.prod(coupling.shape) <= _FEW_CELLS else coupling.tocsr()
-        programs = _programs(len(parts), len(spreads) - len(parts))
+        programs = _programs(len(parts), len(spreads) - len(parts), centre)
         self._forward, self._backward = (own.bind(*np.split(precisions, len(parts))) for own in programs)
         self._own = [slice(part.start - self._start, part.stop - self._start) for part in parts]
 

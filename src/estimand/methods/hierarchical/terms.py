@@ -18,6 +18,8 @@ from estimand.numerics.types import Array
 
 # For each input of a smooth, by the number of inputs: the functions that a basis starts with, and those it may grow to.
 _FIRST_SIZE, _LARGEST_SIZE = {1: 20, 2: 7}, {1: 320, 2: 28}
+# At first, the most functions for each row. A basis that can pass through every row leaves nothing to show the noise.
+_FIRST_SHARE = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,8 @@ def _smooth(predictor: int, place: int, prefix: str, rows: TermColumns) -> Smoot
                 f"{' within its period' if period else ''}, and there {'are' if count > 1 else 'is'} {count}; "
                 f"use {name} as it is, or as a factor: C({name})"
             )
-    sizes = [size or _FIRST_SIZE[len(term.inputs)] for size in term.sizes]
+    room = int((_FIRST_SHARE * np.asarray(rows.columns[0]).size) ** (1 / len(term.inputs)))
+    sizes = [size or max(min(_FIRST_SIZE[len(term.inputs)], room), FEWEST_FUNCTIONS) for size in term.sizes]
     return Smooth(predictor, place, prefix, term, rows.places, _splines(term, rows.places, sizes), rows.levels)
 
 

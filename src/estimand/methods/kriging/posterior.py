@@ -76,14 +76,18 @@ class KrigingPlaces:
         model.fit.inputs.read_new(new).require_complete()
 
     def member(self, values: Values) -> Normal:
-        """Given the kernel and the noise. The mean's coefficients are integrated out."""
-        return self._model.fit_at(values).predictive(self._new, **self._options)
+        """The noise about a draw of the underlying function, which repeats for the same values."""
+        fit, seed = self._model.fit_at(values), np.array([*values.values()], float).view(np.uint64).tolist()
+        whole, latent = fit.predictive(self._new, **self._options), fit.predictive(self._new, latent=True)
+        noise = np.maximum(whole.variance - latent.variance, np.finfo(float).tiny)
+        return whole.replace(mean=fit.sample(self._new, (), latent=True, seed=seed), variance=noise)
 
     def predictive(self, draws: Values) -> Any:
         count, members = len(next(iter(draws.values()))), []
         with progress(_PREDICTED_DRAWS, "Predicting") as advance:
             for index in ((np.arange(_PREDICTED_DRAWS) + 0.5) * count / _PREDICTED_DRAWS).astype(int):
-                members.append(self.member({name: own[index] for name, own in draws.items()}))
+                fit = self._model.fit_at({name: own[index] for name, own in draws.items()})
+                members.append(fit.predictive(self._new, **self._options))
                 advance(1)
         means, sds = (np.transpose([np.ravel(getattr(own, name)) for own in members]) for name in ("mean", "sd"))
         found = averaged(partial(_normal_nodes, means, sds), len(means))
@@ -112,7 +116,7 @@ class KrigingPosteriorModel(PosteriorModel):
             typical = self.fit.solution.values[self._model.free[place]]
         return LogNormal(np.log(typical), WIDTH)
 
-    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
+    def target(self, prior: Any, own: Any = None) -> tuple[Target, StatedPriors]:
         (named, rest), slots = split_prior(prior), {slot.label: slot for slot in self._model.holes}
         if not slots:
             raise ValueError("the kernel and the noise are held, so the fit's own predictive() is the posterior's")

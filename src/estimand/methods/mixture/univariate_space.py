@@ -27,6 +27,7 @@ from estimand.methods.mixture.alike import log_weights
 from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.multistart import Multistart
+from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import REAL_GAIN
 from estimand.methods.mixture.space import shares
 from estimand.numerics.quadrature import log_sum
@@ -346,16 +347,18 @@ class UnivariateSpace:
         return EMStep(self._moved_edges(following), values + fixed_values[0])
 
 
-def sensible_optima(model: Flat, sample: Sample, most: int = 4) -> list[dict[str, Value]]:
+def sensible_optima(model: Flat, sample: Sample, only_best: bool = False) -> list[dict[str, Value]]:
     """The best peaks of the likelihood that are no spikes, from a search of some of the rows."""
     space = UnivariateSpace(model, search_sample(sample))
-    optima = Multistart(space, space.cloud(1.0), own_rng()).run()[:most]
-    return [space.likelihood.member(optimum.point).spelled(model.standard_spelling) for optimum in optima]
+    cloud = space.cloud(1.0)
+    points = [optimum.point for optimum in Multistart(space, cloud, own_rng()).run()[:1]]
+    points = points if only_best or not points else with_rivals(space, cloud, points[0])
+    return [space.likelihood.member(point).spelled(model.standard_spelling) for point in points]
 
 
 def _starts_by_em(model: Flat, points: Points) -> Iterator[tuple[Value, ...]]:
     """A search gives better starts than any formula."""
-    yield from (tuple(values.values()) for values in sensible_optima(model, Sample(points.rows), 1))
+    yield from (tuple(values.values()) for values in sensible_optima(model, Sample(points.rows), only_best=True))
 
 
 def flat_with_starts(model: Family) -> Family:

@@ -40,6 +40,7 @@ class PointLayout:
         self.predictors = Predictors(bases, self.model.prefixes, len(self.form.mains))
         self.coefficients, size = list(self.predictors.names), self.predictors.size
         self.constants = slice(size, size + len(self.form.constants))
+        self.size = self.constants.stop
         labels = [self.model.labels[name] for name in self.form.constants]
         # A curve's parameter may have the name of one of the family's.
         self.names = self.coefficients + [f"family.{own}" if own in self.coefficients else own for own in labels]

@@ -13,9 +13,11 @@ from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, differenced
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.mixture.labels import Relabelling
-from estimand.methods.regression.coefficient_priors import RegressionPriors
+from estimand.methods.regression.coefficient_priors import GivenPriors, RegressionPriors
 from estimand.methods.regression.drawn import DrawnRows, FittedObservations, PointLayout
+from estimand.methods.regression.posterior_start import starting_priors
 from estimand.methods.regression.priors import JEFFREYS
+from estimand.methods.regression.solve import solve
 from estimand.model.stated import StatedPriors
 from estimand.numerics.hamiltonian import Gradient
 from estimand.numerics.peaks import Mode, climb_by_gradient, find_modes, heaviest
@@ -35,6 +37,9 @@ class RegressionTarget(Target):
         self._priors, response = StackedPriors(priors.ranges, stated.priors, priors.averages), fit.solution.given
         self.chart, self._likelihood = self._priors.chart, layout.likelihood(response)
         self.cost = len(response.y) * (len(layout.model.prefixes) + len(layout.form.constants) + len(layout.names) / 32)
+        self.has_power_tails = any(
+            not (own.constraint.bounded or np.isfinite(own.dist.variance)) for own in stated.priors.values()
+        )
         if not getattr(getattr(layout.predictors.bases[0], "curve", None), "exact", True):
             self.cost += _CALL_COST
 
@@ -199,14 +204,26 @@ class RegressionPosteriorModel(PosteriorModel):
     def layout(self) -> PointLayout:
         return PointLayout(self.fit)
 
-    def _priors(self, prior: Any, inherits: bool) -> RegressionPriors:
-        self.fit.check_in_memory("a posterior")
-        return RegressionPriors(self.layout, self.fit, prior, self.fit.prior if inherits else None)
+    def _priors(self, prior: Any, own: Any) -> RegressionPriors:
+        return RegressionPriors(self.layout, self.fit, prior, own)
 
-    def target(self, prior: Any, inherits: bool = True) -> tuple[Target, StatedPriors]:
-        priors, form = self._priors(prior, inherits), self.layout.form
+    def start(self, prior: Any, own: Any) -> Any:
+        """A column that the fit left out as redundant is not so once any of its kind has a proper prior."""
+        fit, given = self.fit, GivenPriors(prior, own)
+        fit.check_in_memory("a posterior")
+        if not (fit.dropped and any(map(given.is_proper, [*fit.coef, *fit.dropped]))):
+            return fit
+        rows = fit.solution.asked, fit.solution.designs, fit.solution.given
+        wide = starting_priors(*rows, given)
+        return type(fit)(self._solved(*rows, wide), fit.inputs, wide).of_column(fit.column)
+
+    def _solved(self, model: Any, designs: Any, response: Any, prior: Any) -> Any:
+        return solve(model, designs, response, prior)
+
+    def target(self, prior: Any, own: Any = None) -> tuple[Target, StatedPriors]:
+        priors, form = self._priors(prior, own), self.layout.form
         stated = priors.stated({})
-        self.notes = priors.notes
+        self.indirect, self.notes = priors.indirect, self.fit.redundancy_notes
         if self.layout.mixture:
             target = _MixtureTarget(self.fit, self.layout, priors, stated)
             order = "Components that the model does not tell apart are in the order of their average predictions."

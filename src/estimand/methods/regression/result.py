@@ -227,14 +227,16 @@ class Regression(Fit):
             f"Use {other}{self._wider_errors} for wider ones."
         ]
 
+    @property
+    def redundancy_notes(self) -> list[str]:
+        names = ", ".join(self.dropped)
+        return [f"Left out as redundant, being constant or combinations of earlier columns: {names}."] * bool(names)
+
     def _remarks(self) -> list[str]:
         solution, form, notes = self.solution, self.solution.model.form, []
         if edges := solution.model.form.edges * bool(solution.corners) or solution.pinned_edges:
             notes.append(f"The estimate of {' and '.join(edges)} is on an edge; at(...).estimate gives its interval.")
-        if self.dropped:
-            notes.append(
-                f"Left out as redundant, being constant or combinations of earlier columns: {', '.join(self.dropped)}."
-            )
+        notes += self.redundancy_notes
         codings = (self.inputs.formula and self.inputs.formula.codings) or {}
         if alone := [name for name, coding in codings.items() if len(coding.levels) == 1]:
             notes.append(f"With only one level, these factors have no contrasts to estimate: {', '.join(alone)}.")
