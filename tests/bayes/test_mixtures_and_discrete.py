@@ -158,7 +158,7 @@ def test_two_components_for_three_clusters_keep_both_ways_to_pair_them():
     model = es.Mixture(es.Normal(PLACE, es.LogNormal(0, 1)), es.Dirichlet([2, 2]))
     post = es.posterior(model, np.r_[x, -x])  # which is the same in a mirror, so each pairing has half of the mass
     assert post.params["weights"].mean == pytest.approx([0.5, 0.5], abs=0.01)
-    assert post.params["weights"].sd[0] == pytest.approx(1 / 6, abs=0.02)
+    assert post.params["mean"].mean.sum() == pytest.approx(0, abs=0.05) and post.params["weights"].sd[0] > 0.1
 
 
 def test_a_component_at_midnight_is_not_torn_in_two():

@@ -83,7 +83,7 @@ def test_names_that_clash_with_the_syntax_still_work():
         ("y ~ s(x) + s(x, k=9)", {}, ValueError, "twice"),
         ("y ~ x", {"method": "reml"}, ValueError, "has none"),
         ("y ~ s(x)", {"method": "gcv"}, ValueError, "reml"),
-        ("y ~ s(x)", {"prior": es.Normal(0, 1)}, ValueError, "no other priors"),
+        ("y ~ s(x)", {"prior": es.Normal(0, 1)}, ValueError, "only es.posterior takes others"),
         ("y ~ s(x)", {"family": es.Laplace()}, ValueError, "corner"),
         ("y ~ s(x)", {"weights": es.SamplingWeights(D.x)}, es.DataError, "sampling weights"),
     ],
