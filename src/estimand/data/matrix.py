@@ -1,5 +1,6 @@
 """Tables of numbers as checked blocks of rows, and their mergeable centred statistics."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -248,7 +249,7 @@ class Block(NamedTuple):
 
 
 def rescaled(scale: float, matrix: "Matrix") -> "Matrix":
-    return matrix if scale == 1 else Matrix(matrix.values, matrix.frequencies * scale, matrix.names)
+    return matrix if scale == 1 else replace(matrix, weights=matrix.frequencies * scale, weighting=None)
 
 
 def check_width(found: int, names: Names, width: int | None) -> None:
@@ -266,6 +267,19 @@ class Matrix:
     names: Names = None
     # Of the weights that the user gave. Sampling weights are scaled to add up to the effective number of rows.
     weighting: Weighting | None = None
+    # For each column, the step that it is taken as rounded to, or zero. A value is spread evenly over its step.
+    steps: Array | None = None
+
+    def rounded(self, steps: Array | None) -> "Matrix":
+        if steps is self.steps:
+            return self
+        twin = copy.copy(self)
+        vars(twin)["steps"] = steps
+        return twin
+
+    @property
+    def rounding_variances(self) -> Array:
+        return np.zeros(self.width) if self.steps is None else self.steps**2 / 12
 
     def as_columns(self) -> Any:
         """The values, in a form that `es.fit` takes."""
@@ -336,7 +350,8 @@ class Matrix:
 
     def take(self, rows: Array) -> "Matrix":
         """The rows with these numbers, which are in order."""
-        return Matrix(self.values.take(rows, axis=0), None if self.weights is None else self.weights[rows], self.names)
+        weights = None if self.weights is None else self.weights[rows]
+        return Matrix(self.values.take(rows, axis=0), weights, self.names, steps=self.steps)
 
     def drawn(self, count: int, rng: np.random.Generator) -> "Matrix":
         """The rows that have some weight, or about `count` of them at random if there are more."""
@@ -417,4 +432,7 @@ class Matrix:
         found, vars(self)["has_gaps"] = self.fold(summarise, lambda a, b: (a[0].merge(b[0]), a[1] or b[1]), light=True)
         if not np.isfinite(found.products).all():
             raise DataError("the values are so large that their squares overflow; divide them by a constant")
-        return found
+        if self.steps is None:
+            return found
+        within = found.n * self.rounding_variances
+        return found._replace(products=found.products + (within if diagonal else np.diag(within)))

@@ -95,11 +95,11 @@ class StreamedMatrix(Matrix):
     weights = property(lambda self: self._fetched.weights)
 
     def copy(self) -> Matrix:
-        return self._fetched
+        return self._fetched.rounded(self.steps)
 
     def fetched(self, what: str = "this") -> Matrix:
         check_fetchable(len(self), what)
-        return self._fetched
+        return self.copy()
 
     def preview(self, count: int = PILOT_ROWS) -> Matrix:
         return self.drawn(count, own_rng())
@@ -146,5 +146,5 @@ class StreamedMatrix(Matrix):
     def where(self, keep: Callable[[Matrix], Array]) -> Matrix:
         assert self._keep is None
         length = self.fold_pieces(lambda piece: int(np.count_nonzero(keep(piece))), operator.add)
-        kept = StreamedMatrix(self._parts, (length, self.width), self.names, self._weighted, keep)
+        kept = StreamedMatrix(self._parts, (length, self.width), self.names, self._weighted, keep).rounded(self.steps)
         return kept if length > SMALL_BLOCK or not length else kept.copy()

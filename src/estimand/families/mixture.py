@@ -18,6 +18,7 @@ from estimand.families.counts import Poisson
 from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.structure import Structure, are_blank_normals, checked_ties
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp, log_add
@@ -65,12 +66,7 @@ class BaseMixture(Distribution):
         if (count and sizes != (count,)) or (isinstance(weights, np.ndarray) and sizes != weights.shape):
             raise ValueError("the numbers of components, of weights and k do not agree")
         parts = parts if listed or len(sizes) > 1 else parts * sizes[0]
-        tied = (tied,) if isinstance(tied, str) else tuple(tied or ())
-        for name in tied:
-            if not all(name in part.holes and part.given[name] == parts[0].given[name] for part in parts):
-                raise ValueError(
-                    f"{name} can be tied only if every component leaves it to be estimated, in the same way"
-                )
+        tied = checked_ties(parts, (tied,) if isinstance(tied, str) else tuple(tied or ()))
         holes = ("components",) * any(part.holes for part in parts)
         holes += ("weights",) * (not isinstance(weights, np.ndarray))
         values = {"components": parts, "weights": weights, "k": sizes if len(sizes) > 1 else sizes[0], "tied": tied}
@@ -179,7 +175,8 @@ class Mixture(BaseMixture, Family):
         components: A list of models, or one model for all `k` of them. They are all of numbers, or all of vectors.
         weights: The probability of each component: left out, held at a list, or given a Dirichlet prior.
         k: The number of components, or a range of numbers for the data to choose from.
-        tied: The name of a parameter that all the components share, or a list of names.
+        tied: The name of a parameter that all the components share, or a list of names. `MultivariateNormal`
+            components can also share the "volume", "shape" or "orientation" of their covariances.
     """
 
     @overload
@@ -359,6 +356,11 @@ class JointMixture(BaseMixture, Multivariate):
     @cached_property
     def names(self) -> Names:  # type: ignore[override]
         return next(filter(None, (getattr(part, "names", None) for part in self.components)), None)
+
+    @property
+    def structure(self) -> str | None:
+        """mclust's code, such as "VEV", for a model of `MultivariateNormal` components with nothing held."""
+        return Structure.of(self).code if are_blank_normals(self.components, self.tied) else None
 
     def joint_columns(self, columns: Array) -> Array:
         def log_density(part: Any) -> Array:

@@ -12,6 +12,7 @@ from estimand.families.family import Family, Limit
 from estimand.families.flat import Flat, flatten, nested, sticks
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.families.wrapper import ordinary
 from estimand.numerics.types import Value
 
@@ -43,6 +44,9 @@ def count_params(model: Distribution, width: int) -> int:
     if not isinstance(model, Mixture | JointMixture):
         return sum(size(model, name) for name in model.holes)
     parts = model.components
+    if are_blank_normals(parts, model.tied):
+        k = len(parts)
+        return k * width + Structure.of(model).n_params(k, width) + (k - 1) * ("weights" in model.holes)
     shared = sum(size(parts[0], name) for name in model.tied) - ("weights" in model.holes)
     return sum(count_params(part, width) for part in parts) - (len(parts) - 1) * shared
 

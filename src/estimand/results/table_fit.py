@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Names
+from estimand.data.matrix import Matrix, Names, column_label
 from estimand.data.reading import read_matrix
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError
@@ -21,7 +21,7 @@ from estimand.results.simulated_tests import Trial
 from estimand.results.table_rows import redrawn, row_logs
 from estimand.results.table_tests import lr_test, trial
 
-_MOST_SHOWN = 30
+_MOST_SHOWN, _MOST_NAMED = 30, 3
 ENDLESS = 1e30
 _MOST_SIMULATED = 1 << 27
 
@@ -33,6 +33,20 @@ def read_for(model: Any, data: Any, weights: Any) -> Matrix:
 def rows_left_out(matrix: Matrix, lacking: Callable[..., Any]) -> int:
     """How many rows of some weight lack `np.any` or `np.all` of their entries."""
     return matrix.fold(lambda b: int(lacking(np.isnan(b.columns), axis=0) @ np.sign(b.frequencies)), int.__add__)
+
+
+def rounding_notes(matrix: Matrix) -> list[str]:
+    if matrix.steps is None:
+        return []
+    rounded = np.flatnonzero(matrix.steps)
+    which = f"{len(rounded)} of the {matrix.width} columns"
+    if len(rounded) <= _MOST_NAMED:
+        which = " and ".join(column_label(matrix.names, int(column)) for column in rounded)
+    steps = " to ".join(dict.fromkeys(f"{end(matrix.steps[rounded]):.3g}" for end in (np.min, np.max)))
+    return [
+        f"The tied values of {which} are taken as rounded, in steps of {steps}, so that no Normal shrinks onto one. "
+        "The fit and its log-likelihood are for each value spread evenly over its step."
+    ]
 
 
 class TableSolution(Solution[Any]):
@@ -63,6 +77,9 @@ class TableFit(Fit):
     @property
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model.holes
+
+    def _remarks(self) -> list[str]:
+        return [*rounding_notes(self._matrix), *super()._remarks()]
 
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> Trial:
         self._check_no_statistic(statistic)

@@ -46,7 +46,10 @@ def _some_rows(fit: "TableFit", rng: np.random.Generator) -> Matrix:
     picks, repeats = np.searchsorted(running, places), None
     if is_sampled(fit.weighting):
         picks, repeats = np.unique(picks, return_counts=True)
-    return Matrix(pool.values[picks].astype(float), repeats, pool.names)
+    values = pool.values[picks].astype(float)
+    if (steps := fit._rows().steps) is not None:
+        values += steps * rng.uniform(-0.5, 0.5, values.shape)
+    return Matrix(values, repeats, pool.names)
 
 
 def _repeated(rows: Matrix) -> Matrix:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimand.data.tied_columns import usual_steps
 from estimand.methods.mixture.unexplained import Excess, unexplained
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -36,6 +37,15 @@ class Cloud(NamedTuple):
     gaps: Array | None = None  # from each value to the nearest other, where values may be tied
     located: Array | None = None  # marks the rows that have no censored or missing entry, unless all do
     steps: Array | None = None  # for each column of a table, the step that it was rounded to or 0, unless all are 0
+    spread_out: Array | None = None  # marks the columns whose values the model spreads over their steps, if any
+
+    @property
+    def exact(self) -> "Cloud":
+        """The columns in which a component can shrink."""
+        if self.spread_out is None:
+            return self
+        columns = self.columns[~self.spread_out]
+        return Cloud(columns, self.weights, self.counts, self.collapsible & bool(len(columns)), self.shape)
 
     @property
     def needed(self) -> int:
@@ -59,6 +69,7 @@ def moments(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
 
 def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     """For each mixture, whether no component has shrunk onto tied values or a handful of rows."""
+    cloud = cloud.exact
     sizes, needed = responsibilities @ cloud.counts, cloud.needed
     bad = (sizes < needed - 0.3) & cloud.collapsible
     # A few rows far from all the others are a cluster, however tight.
@@ -75,11 +86,8 @@ def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
 
 def rounding_steps(columns: Array) -> Array | None:
     """For each column whose values are mostly tied, the usual step between them."""
-    gaps = np.diff(np.sort(columns[:, :: 1 + columns.shape[1] // _ROWS_FOR_STEPS]))
-    is_rounded = (np.count_nonzero(gaps, axis=1) < gaps.shape[1] / 2) & gaps.any(axis=1)
-    if not is_rounded.any():
-        return None
-    return np.array([np.median(own[own > 0]) if tied else 0.0 for own, tied in zip(gaps, is_rounded, strict=True)])
+    steps = usual_steps(columns[:, :: 1 + columns.shape[1] // _ROWS_FOR_STEPS])
+    return steps if steps.any() else None
 
 
 def is_sliced(cloud: Cloud, responsibilities: Array) -> Array:
@@ -87,7 +95,7 @@ def is_sliced(cloud: Cloud, responsibilities: Array) -> Array:
 
     A column that is as narrow in them all, as a rare flag is, and a cluster that lies apart are not slices.
     """
-    if cloud.steps is None or not cloud.collapsible.any():
+    if cloud.steps is None or cloud.spread_out is not None or not cloud.collapsible.any():
         return np.zeros(len(responsibilities), bool)
     weighted, columns = responsibilities * cloud.weights, cloud.columns
     sizes = weighted.sum(-1, keepdims=True)
@@ -143,7 +151,7 @@ def remoteness(cloud: Cloud, responsibilities: Array) -> Array:
 
 def may_collapse(cloud: Cloud, responsibilities: Array) -> bool:
     """Whether a component owes much of its spread to one row, as with an outlier or a handful of rows."""
-    if not cloud.collapsible.any():
+    if not (cloud := cloud.exact).collapsible.any():
         return False
     furthest = (_own_distances(cloud, responsibilities)[0] * responsibilities).max(axis=1)
     return bool(np.any(cloud.collapsible & (furthest > _MUCH_SPREAD * (responsibilities @ cloud.counts))))

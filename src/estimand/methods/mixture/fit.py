@@ -88,9 +88,9 @@ def _for_column(sample: Sample) -> tuple[_Work, _Work]:
 
 
 def _for_table(model: Any, data: Any, weights: Any) -> tuple[_Work, _Work]:
-    from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
+    from estimand.methods.mixture.joint_result import fit_joint, ready_for  # one column does without these modules
 
-    matrix = read_for(model, data, weights)
+    matrix = ready_for(model, read_for(model, data, weights))
 
     def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)

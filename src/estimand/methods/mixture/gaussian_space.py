@@ -1,7 +1,8 @@
 """EM steps for mixtures of multivariate Normals with nothing held."""
 
+from collections.abc import Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from estimand.data.matrix import Block, Matrix
 from estimand.data.source import COPY_LIMIT
 from estimand.engine.em import EMStep
 from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.structure import Structure
+from estimand.methods.mixture.covariances import Covariances, Spread, Ties
 from estimand.methods.mixture.joint_space import JointSpace, Sums, add
 from estimand.methods.mixture.space import shares
-from estimand.model.transforms import Root
-from estimand.numerics.linalg import SINGULAR, Factor
+from estimand.numerics.linalg import Factor
+from estimand.numerics.rotations import lower_whiteners
 from estimand.numerics.special import LOG_SQRT_2PI
 from estimand.numerics.types import Array
 
@@ -28,8 +31,6 @@ _CELLS = 1 << 16
 MOST_PRODUCTS = 1 << 21
 # Products cancel by a component's squared distance from the centre, in its own widths. A search can bear more.
 _MOST_CANCELLED, _MOST_CANCELLED_IN_SEARCH = 1e4, 1e8
-# A standard deviation this small, relative to the data's, is rounding.
-_COLLAPSED = 1e-10
 _LEAST_LOAN = 1e-3
 
 
@@ -43,63 +44,60 @@ def _log_joint(deviations: Array, whiteners: Array, constants: Array) -> Array:
     return constants[..., None] - 0.5 * np.einsum("skdn,skdn->skn", z, z)
 
 
-class GaussianSpace(JointSpace):
-    """After the weights come the means, then the free entries of each inverse Cholesky factor, all standardised.
+class _Members(NamedTuple):
+    """A stack of mixtures, standardised. `constants` are the logs of weight times peak density."""
 
-    The factors' diagonals are in logs. `_slots` maps entries to coordinates, which is all that the forms differ in.
+    means: Array
+    whiteners: Array
+    constants: Array
+
+
+class GaussianSpace(JointSpace):
+    """After the weights come the standardised means, and then the coordinates of `Covariances`.
+
+    Where columns are rounded, a row's log density in a component is the mean of that over the row's cell.
     """
 
     def __init__(self, model: Any, matrix: Matrix, centre: Array, scale: Array, has_gaps: bool = False) -> None:
         super().__init__(model, matrix)
-        k, width = self.k, self.width
-        self.form, self._tied, self._has_gaps = model.components[0].covariance, bool(model.tied), has_gaps
-        self._centre = centre
-        self._scale = np.full(width, np.sqrt(np.mean(scale**2))) if self.form == "spherical" else scale
-        self._root = root = Root(np.eye(width), self.form)
-        self._entries, self._on_diagonal = root.entries, root.on_diagonal
-        self._slots = (
-            np.arange(len(root.on_diagonal)) % root.size + (not self._tied) * root.size * np.arange(k)[:, None]
-        )
-        self._firsts = np.unique(self._slots, return_index=True)[1]
-        self._log_unit = np.log(self._scale) + LOG_SQRT_2PI
-        self._compiled = matrix.size * k >= COMPILED_FROM
+        self._centre, self._scale, self._has_gaps = centre, scale, has_gaps
+        self._rounding = None if matrix.steps is None else matrix.rounding_variances / scale**2
+        self._covariances = Covariances(structures := self._structures(), self.k, scale)
+        self._table, self._own = Ties.table(structures), slice(self._odds + self.k * self.width, None)
+        self._only_ties = Ties.of(self._table)
+        self._entries = np.nonzero((np.eye if self._covariances.is_diagonal else np.tri)(self.width))
+        self._on_diagonal = np.equal(*self._entries)
+        self._log_unit = np.log(scale) + LOG_SQRT_2PI
+        self._compiled = matrix.size * self.k >= COMPILED_FROM
 
-    def _unpack(self, points: Array) -> tuple[Array, Array, Array, Array]:
-        """Log weights, means, inverse factors, and the logs of weight times peak density."""
-        k, width, first = self.k, self.width, self._odds + self.k * self.width
-        entries, log_weights = points[:, first + self._slots], self._log_weights(points)
-        whiteners = self._root.triangle(entries.transpose(2, 0, 1))
-        constants = log_weights + entries @ self._on_diagonal - self._log_unit.sum()
-        return log_weights, points[:, self._odds : first].reshape(-1, k, width), whiteners, constants
+    def _structures(self) -> Sequence[Structure]:
+        return [Structure.of(self.model)]
 
-    def _pack(self, odds: Array, means: Array, covs: Array) -> Array:
-        if self.form == "full":
-            try:
-                roots = np.linalg.cholesky(covs)
-            except np.linalg.LinAlgError:
-                least = np.linalg.eigvalsh(np.nan_to_num(covs))[..., :1, None]
-                regular = least > 1e-14 * covs.max((-1, -2), keepdims=True)
-                roots = np.linalg.cholesky(np.where(regular, covs, np.eye(self.width) * _COLLAPSED**4))
-            is_regular = np.square(roots.diagonal(0, -2, -1)) > SINGULAR * covs.diagonal(0, -2, -1)
-            entries = np.where(is_regular[..., self._entries[0]], np.linalg.inv(roots)[..., *self._entries], np.nan)
-        else:
-            variances = covs[..., *self._entries]
-            entries = (
-                variances if self.form == "diagonal" else variances @ np.full(covs.shape[-2:], 1 / self.width)
-            ) ** -0.5
-        entries = np.where(
-            self._on_diagonal, np.log(np.where(entries < 1 / _COLLAPSED, np.abs(entries), np.nan)), entries
-        )
-        return np.hstack([odds, means.reshape(len(means), -1), entries.reshape(len(means), -1)[:, self._firsts]])
+    def _ties(self, points: Array) -> Ties:
+        return self._only_ties
 
-    def _maximised(self, means: Array, sizes: Array, first: Array, second: Array) -> Array:
-        shifts = first / sizes[..., None]
-        scatter = second - first[..., None] * shifts[..., None, :]
-        if self._tied:
-            covs = scatter.sum(1, keepdims=True) / sizes.sum(1)[:, None, None, None]
-        else:
-            covs = scatter / sizes[..., None, None]
-        return self._pack(self._odds_from(sizes), means + shifts, covs)
+    def _unpack(self, points: Array, ties: Ties) -> tuple[Array, Spread, _Members]:
+        """The log weights come first."""
+        log_weights, spread = self._log_weights(points), self._covariances.spread(points[:, self._own], ties)
+        means = points[:, self._odds : self._own.start].reshape(-1, self.k, self.width)
+        whiteners, constants = spread.whiteners, log_weights + spread.scales.sum(-1) - self._log_unit.sum()
+        if self._rounding is not None:
+            constants -= np.square(whiteners).sum(-2) @ self._rounding / 2
+        return log_weights, spread, _Members(means, whiteners, constants)
+
+    def _tied(self, points: Array) -> Array:
+        """A step along a gradient may let the copies of what is tied drift apart, though no EM step does."""
+        return np.hstack([points[:, : self._own.start], self._covariances.tied(points[:, self._own], self._only_ties)])
+
+    def _triangular(self, members: _Members) -> _Members:
+        return members._replace(whiteners=lower_whiteners(members[1])) if self._covariances.has_rotations else members
+
+    def _pack(self, sizes: Array, means: Array, scatter: Array, ties: Ties, now: Spread | None = None) -> Array:
+        own = self._covariances.maximised(sizes, scatter, ties, now)
+        return np.concatenate([self._odds_from(sizes), means.reshape(len(means), -1), own], axis=1)
+
+    def _with_rounding(self, sizes: Array, second: Array) -> Array:
+        return second if self._rounding is None else second + sizes[..., None, None] * np.diag(self._rounding)
 
     def _standard(self, columns: Array) -> Array:
         return np.subtract(columns, self._centre[:, None], order="C") / self._scale[:, None]
@@ -141,15 +139,17 @@ class GaussianSpace(JointSpace):
         return _log_joint(filled.deviations, whiteners, constants) + changes[..., gaps.pattern], *filled[:2]
 
     def responsibilities(self, points: Array) -> Array:
-        _, means, whiteners, constants = self._unpack(points)
-        if self._can_use_products(means, whiteners):
-            return shares(self._joint_by_products(means, whiteners, constants))[0]
-        columns, joint = self._standard(self._block.columns), np.empty((*constants.shape, len(self.matrix)))
+        members = self._unpack(points, self._ties(points))[2]
+        if self._can_use_products(*members[:2]):
+            return shares(self._joint_by_products(*members))[0]
+        columns, joint = self._standard(self._block.columns), np.empty((len(points), self.k, len(self.matrix)))
+        members = self._triangular(members)
         for gaps in group_gaps(np.isnan(columns.T)):
-            joint[..., gaps.rows] = self._with_gaps(gaps, columns, means, whiteners, constants)[0]
+            joint[..., gaps.rows] = self._with_gaps(gaps, columns, *members)[0]
         return shares(joint)[0]
 
-    def start(self, responsibilities: Array) -> Array:
+    def _first_statistics(self, responsibilities: Array) -> Sums:
+        """Each component's weight, mean and scatter."""
         columns, weights = self._standard(self._block.columns), responsibilities * self._block.frequencies
         sizes, seen, columns = weights.sum(-1), ~np.isnan(columns), np.nan_to_num(columns)
         means = weights @ columns.T / (weights @ seen.T if self._has_gaps else sizes[..., None])
@@ -163,7 +163,11 @@ class GaussianSpace(JointSpace):
         rows = responsibilities.sum(-1)
         loan = sizes / rows * np.clip(2 - rows / (self.width + 1), _LEAST_LOAN, 1.0)
         pooled = second.sum(1, keepdims=True) / sizes.sum(1)[:, None, None, None]
-        return self._maximised(means, sizes, 0 * means, second + loan[..., None, None] * pooled)
+        return sizes, means, self._with_rounding(sizes, second + loan[..., None, None] * pooled)
+
+    def start(self, responsibilities: Array) -> Array:
+        sizes, means, scatter = self._first_statistics(responsibilities)
+        return self._pack(sizes, means, scatter, self._only_ties)
 
     def _plain_sums(self, block: Block, means: Array, whiteners: Array, constants: Array) -> Sums:
         columns = self._standard(block.columns)
@@ -188,13 +192,13 @@ class GaussianSpace(JointSpace):
 
         rows = np.require(block.columns.T, float, ["C", "W"])
         own = np.empty(0) if block.weights is None else np.require(block.weights, float, ["C", "W"])
-        scale, is_diagonal = self._scale, self.form != "full"
+        scale, is_diagonal = self._scale, self._covariances.is_diagonal
         *sums, first, lower = em_pass(
             rows, own, self._centre + means * scale, whiteners / scale, constants, is_diagonal
         )
         return *sums, first / scale, (lower + np.tril(lower, -1).mT) / np.outer(scale, scale)
 
-    def _sums(self, *members: Array) -> Sums:
+    def _sums(self, members: _Members) -> Sums:
         """The log-likelihood, and each component's weight and first two moments about its mean."""
         means, whiteners, _ = members
         if (not self._compiled or (len(means) > 1 and self.width >= _WIDE)) and self._can_use_products(
@@ -203,6 +207,7 @@ class GaussianSpace(JointSpace):
             parts = spans(len(means), 1 + _CELLS // (self.k * len(self.matrix)))
             found = [self._product_sums(*(member[span] for member in members)) for span in parts]
             return found[0] if len(found) == 1 else tuple(map(np.concatenate, zip(*found, strict=True)))
+        members = self._triangular(members)
 
         def summarise(block: Block) -> Sums:
             if not self._compiled:
@@ -216,34 +221,42 @@ class GaussianSpace(JointSpace):
         return self.matrix.fold(summarise, add, light=self._compiled and self.width < _WIDE)
 
     def step(self, points: Array) -> EMStep:
-        log_weights, means, whiteners, constants = self._unpack(points)
-        values, sizes, first, second = self._sums(means, whiteners, constants)
-        following, values = self._maximised(means, sizes, first, second), values + self.log_prior(points)
+        ties, covariances = self._ties(points), self._covariances
+        points = self._tied(points) if self.wants_gradients else points
+        log_weights, spread, members = self._unpack(points, ties)
+        values, sizes, first, second = self._sums(members)
+        second, shifts = self._with_rounding(sizes, second), first / sizes[..., None]
+        following = self._pack(
+            sizes, members.means + shifts, second - first[..., None] * shifts[..., None, :], ties, spread
+        )
+        values = values + self.log_prior(points)
         if not self.wants_gradients:
             return EMStep(following, values)
         # Fisher's identity: the log-likelihood's gradient is that of the M-step's objective.
-        by_mean = (whiteners.mT @ (whiteners @ first[..., None])).reshape(len(points), -1)
-        by_entry = -(whiteners @ second)[..., *self._entries]
-        logged = by_entry * whiteners[..., *self._entries] + sizes[..., None]
-        by_slot = np.zeros((len(points), len(self._firsts)))
-        np.add.at(by_slot.T, self._slots, np.moveaxis(np.where(self._on_diagonal, logged, by_entry), 0, -1))
-        return EMStep(following, values, np.hstack([self._odds_gradient(log_weights, sizes), by_mean, by_slot]))
+        by_mean = (members.whiteners.mT @ (members.whiteners @ first[..., None])).reshape(len(points), -1)
+        by_own = covariances.gradient(points[:, self._own], spread, sizes, second, ties)
+        return EMStep(following, values, np.hstack([self._odds_gradient(log_weights, sizes), by_mean, by_own]))
 
     def steps(self, point: Array) -> Array:
-        whiteners = self._unpack(point[None])[2][0]
-        widths = 1 / np.linalg.norm(whiteners, axis=1)
-        entries = np.where(self._on_diagonal, 1.0, np.diagonal(whiteners, axis1=1, axis2=2)[:, self._entries[1]])
-        return super().steps(point) * np.r_[np.ones(self._odds), widths.ravel(), entries.ravel()[self._firsts]]
+        _, spread, members = self._unpack(point[None], self._only_ties)
+        widths, own = 1 / np.linalg.norm(members.whiteners, axis=-2), self._covariances.steps(spread, self._only_ties)
+        return super().steps(point) * np.r_[np.ones(self._odds), widths.ravel(), own]
+
+    def along(self, point: Array, moves: Array) -> Array:
+        spread = self._unpack(point[None], self._only_ties)[1]
+        own = self._covariances.along(moves[:, self._own], spread, self._only_ties)
+        return np.hstack([moves[:, : self._own.start], own])
 
     def components(self, point: Array) -> list[Any]:
-        _, means, whiteners, _ = self._unpack(point[None])
-        factors = map(Factor.of_lower_whitener, whiteners[0] / self._scale)
+        means, whiteners, _ = self._triangular(self._unpack(self._tied(point[None]), self._only_ties)[2])
+        factors, form = map(Factor.of_lower_whitener, whiteners[0] / self._scale), self.model.components[0].covariance
         return [
-            MultivariateNormal.from_cholesky(mean, factor, self.matrix.names, self.form)
+            MultivariateNormal.from_cholesky(mean, factor, self.matrix.names, form)
             for mean, factor in zip(self._centre + means[0] * self._scale, factors, strict=True)
         ]
 
     def point_of(self, dist: Any) -> Array:
+        """Covariances that lack the structure give way to the nearest that have it."""
         means, covs = (np.array([[getattr(part, name) for part in dist.components]]) for name in ("mean", "cov"))
         standard = (means - self._centre) / self._scale, covs / np.outer(self._scale, self._scale)
-        return self._with_weights(dist, self._pack(np.empty((1, 0)), *standard)[0])
+        return self._with_weights(dist, self._pack(np.ones((1, self.k)), *standard, self._only_ties)[0, self._odds :])

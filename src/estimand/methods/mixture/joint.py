@@ -16,6 +16,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.cloud import Cloud, excesses, is_sensible, is_sliced, rounding_steps
 from estimand.methods.mixture.gaussian_space import GaussianSpace
@@ -69,6 +70,7 @@ def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
         raise DataError(
             f"a mixture of {model.k} components needs at least {model.k} distinct rows, but the data has {distinct}"
         )
+    scale = np.hypot(scale, np.sqrt(matrix.rounding_variances))
     for column in np.flatnonzero(~(scale > _ROUNDING * np.abs(centre))):
         scale[column] = _sd_of(matrix, int(column))
         if not scale[column] > 0 and isinstance(model.components[0], Elliptical) and not model.components[0].priors:
@@ -90,8 +92,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
         reference = first.filled(dict.fromkeys(first.holes, np.float64(0.5)))
         matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
         return ColumnsSpace(model, matrix, np.nan_to_num(centre))
-    is_blank = isinstance(first, MultivariateNormal) and not first.priors and len(first.holes) == 2
-    if alike and is_blank and "mean" not in model.tied:
+    if are_blank_normals(model.components, model.tied):
         return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
     if model.tied and not alike:
         raise ValueError("components of vectors that share a parameter must be the same model; give one, with k=")
@@ -100,7 +101,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
     return ComponentsSpace(model, matrix)
 
 
-def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) -> Cloud:
+def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool, rounded_to: Array | None) -> Cloud:
     def can_collapse(part: Any) -> bool:
         spreads = {"cov", "precision", "shape"}.intersection(part.holes) - set(model.tied)
         return isinstance(part, Elliptical) and any(part.given[name] is None for name in spreads)
@@ -111,7 +112,10 @@ def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool) 
     located = ~np.isnan(small.values.sum(axis=1)) if small.has_gaps else None
     shape = getattr(model.components[0], "covariance", "full")
     steps = rounding_steps(columns if located is None else columns[:, located])
-    return Cloud(columns, weights, counts, collapsible, shape, located=located, steps=steps)
+    if are_blank_normals(model.components, model.tied):
+        shape = Structure.of(model).own_form or shape
+    spread_out = None if rounded_to is None else rounded_to > 0
+    return Cloud(columns, weights, counts, collapsible, shape, located=located, steps=steps, spread_out=spread_out)
 
 
 class JointSolution(MixtureSolution, TableSolution):
@@ -150,8 +154,10 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def _is_whole(self) -> bool:
         return len(self._matrix) <= _WORTH_SAMPLING * self._size
 
-    def _cloud(self) -> Cloud:
-        return _cloud(self._space.model, self._rows, self._centre, self._scale, self._is_whole)
+    def _cloud(self, rows: Matrix | None = None) -> Cloud:
+        """Of the searched rows, or of another sample."""
+        rows, is_whole = (self._rows, self._is_whole) if rows is None else (rows, False)
+        return _cloud(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
 
     def _take_rows(self, size: int) -> None:
         self._size, self._rows = size, subsample(self._matrix, size, self._space.k, self._rng)[0]
@@ -258,16 +264,14 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
 
     def _relocated(self, point: Array, pool: Matrix) -> Array | None:
         """A start with one component moved to an unexplained place in the pool, if that seems to gain."""
-        space, model = self._space, self._space.model
+        space = self._space
         current = space.on(pool).responsibilities(point[None])[0]
-        places = excesses(_cloud(model, pool, self._centre, self._scale, False), current, CLEAR_EVIDENCE)
+        places = excesses(self._cloud(pool), current, CLEAR_EVIDENCE)
         if not (places := [place for place in places if _UNDERSTATED * place.gain > self._multistart.least_worth]):
             return None
         certain = np.concatenate([place.rows for place in places])
         rows, kept = by_component(pool, min(self._size, POOL_ROWS), current, certain, self._rng)
-        search = Multistart(
-            on := space.on(rows), _cloud(model, rows, self._centre, self._scale, False), self._rng, False
-        )
+        search = Multistart(on := space.on(rows), self._cloud(rows), self._rng, False)
         found = search.relocate(point, [place._replace(rows=np.searchsorted(kept, place.rows)) for place in places])
         return found[0].point if found and found[0].value > on.step(point[None]).values[0] else None
 

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Block, Matrix
-from estimand.errors import DataError
+from estimand.data.tied_columns import as_rounded
+from estimand.errors import DataError, NoEstimateError
+from estimand.families.multivariate.structure import are_blank_normals
 from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
@@ -27,9 +29,24 @@ _MOST_COLUMNS_SHOWN = 8
 _UNSETTLED = "other values of the parameters fit as well, so they have no standard errors; use fewer components"
 
 
+def ready_for(model: Any, matrix: Matrix) -> Matrix:
+    """The rows, with their tied columns taken as rounded if Normal components would shrink onto a common value."""
+    return as_rounded(matrix, only_if_coarse=True) if _can_round(model) else matrix.rounded(None)
+
+
+def _can_round(model: Any) -> bool:
+    return are_blank_normals(model.components, model.tied)
+
+
 @np.errstate(all="ignore")
 def fit_joint(model: Any, matrix: Matrix, options: MixtureOptions, relabel: bool = True) -> "JointMixtureFit":
-    return JointMixtureFit(model, matrix, solve_joint(model, matrix, options, relabel), options)
+    try:
+        solution = solve_joint(model, matrix, options, relabel)
+    except NoEstimateError:
+        if not _can_round(model) or (rounded := as_rounded(matrix)) is matrix:
+            raise
+        solution = solve_joint(model, matrix := rounded, options, relabel)
+    return JointMixtureFit(model, matrix, solution, options)
 
 
 class JointMixtureFit(MixtureResult, TableFit):
@@ -85,23 +102,25 @@ class JointMixtureFit(MixtureResult, TableFit):
         if not (moving := np.isfinite(steps)).any():
             raise DataError(_UNSETTLED)
 
+        directions = np.zeros((moving.sum(), len(origin)))
+        directions[:, moving] = np.eye(len(directions))
+        directions, steps, at = space.along(origin, directions), steps[moving, None], origin[moving]
+
         def whole(point: Array) -> Array:
-            full = origin.copy()
-            full[moving] = point
-            return full
+            return origin + (point - at) @ directions
 
         def slopes(points: Array) -> Array:
             parts = np.array_split(points, 1 + len(points) // 16)
-            return np.concatenate([space.step(part).gradients for part in parts])[:, moving]
+            return np.concatenate([space.step(part).gradients for part in parts]) @ directions.T
 
         @np.errstate(all="ignore")
         def hessian(point: Array) -> Array:
-            moves = np.diag(np.where(moving, steps, 0.0))[moving]
-            bends = (slopes(whole(point) + moves) - slopes(whole(point) - moves)) / (2 * steps[moving, None])
+            moves = steps * directions
+            bends = (slopes(whole(point) + moves) - slopes(whole(point) - moves)) / (2 * steps)
             return (bends + bends.T) / 2
 
         # With much data the curvature hardly changes across an interval, and each Hessian takes many passes.
-        at_peak, renew = hessian(origin[moving]), len(space.matrix) * len(origin) < _TINY and space.has_cheap_gradients
+        at_peak, renew = hessian(at), len(space.matrix) * len(at) < _TINY and space.has_cheap_gradients
 
         with np.errstate(all="ignore"):
             scaled = np.nan_to_num(-at_peak / np.sqrt(np.outer(*[at_peak.diagonal()] * 2)))
@@ -111,10 +130,10 @@ class JointMixtureFit(MixtureResult, TableFit):
         @np.errstate(all="ignore")
         def objective(point: Array) -> Taylor:
             _, values, gradients = space.step(whole(point)[None])
-            return values[0], gradients[0, moving], hessian(point) if renew else at_peak  # type: ignore[index]
+            return values[0], directions @ gradients[0], hessian(point) if renew else at_peak  # type: ignore[index]
 
         reach = np.full(moving.sum(), space.reach)
-        return Surface(objective, lambda point: space.dist(whole(point)), origin[moving], self.n, reach)
+        return Surface(objective, lambda point: space.dist(whole(point)), at, self.n, reach)
 
     @cached_property
     def _inverse_information(self) -> Array:

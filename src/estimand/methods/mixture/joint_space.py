@@ -118,6 +118,10 @@ class JointSpace(MixtureSpace):
         """About a standard error in each coordinate, or infinity for one that is at the end of its range."""
         return np.full(len(point), self.matrix.total_weight**-0.5)
 
+    def along(self, point: Array, moves: Array) -> Array:
+        """Moves in the directions that `steps` is for, as changes in the point. Here those are its coordinates."""
+        return moves
+
     def limits(self, point: Array) -> dict[int, TableSolution]:
         """For each component that has run to a limit of its family, the solution of that limit."""
         return {}

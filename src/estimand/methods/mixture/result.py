@@ -148,4 +148,6 @@ class MixtureResult(FitByEM[Mixed_co]):
             if len(set(families)) == 1
             else " and ".join(families)
         )
+        if code := getattr(self._fitted_model, "structure", None):
+            what += f" ({code})"
         return Heading(f"Mixture of {what}, fitted to {self.observations} by {self.method}")

@@ -62,7 +62,7 @@ class EllipticalFit(FitByEM, TableFit):
         return EllipticalFit(model, matrix, solve_elliptical(model, matrix))
 
     def _remarks(self) -> list[str]:
-        notes = []
+        notes = super()._remarks()
         if self.n_incomplete:
             notes.append(
                 f"Rows that lack some entries: {count(self.n_incomplete)}. Their other entries are used, "

@@ -1,0 +1,54 @@
+"""Columns of tied values, and the steps that they seem to have been rounded to."""
+
+import numpy as np
+
+from estimand.data.matrix import Block, Matrix
+from estimand.numerics.seeds import own_rng
+from estimand.numerics.types import Array
+
+_LOOKED_AT = 2000
+
+
+def usual_steps(columns: Array) -> Array:
+    """For each column whose values are mostly tied, the usual step between them. For any other, zero."""
+    gaps = np.diff(np.sort(columns))
+    distinct = np.count_nonzero(gaps > 0, axis=1)
+    is_tied = (distinct > 0) & (distinct < np.count_nonzero(gaps == 0, axis=1))
+    return np.array([np.median(own[own > 0]) if tied else 0.0 for own, tied in zip(gaps, is_tied, strict=True)])
+
+
+def _has_majority(columns: Array, weights: Array) -> Array:
+    """For each column, whether one value has over half of its weight."""
+    seen = ~np.isnan(columns)
+    middle = np.take_along_axis(np.sort(columns), seen.sum(axis=1, keepdims=True) // 2, axis=1)
+    return 2 * ((columns == middle) @ weights) > seen @ weights
+
+
+def as_rounded(matrix: Matrix, only_if_coarse: bool = False) -> Matrix:
+    """The table with its tied columns taken as rounded, or itself if it has none or nothing varies.
+
+    A table is coarse if one value fills most of some column. A Normal that shrinks onto that value gains without bound.
+    """
+    if matrix.steps is not None:
+        return matrix
+    rows = matrix.drawn(_LOOKED_AT, own_rng())
+    columns = np.ascontiguousarray(rows.values.T, float)
+    lowest = np.fmin.reduce(columns, axis=1)
+    steps, is_flat = usual_steps(columns), np.fmax.reduce(columns, axis=1) == lowest
+    is_tied = is_flat | (steps > 0)
+    if not is_tied.any() or (only_if_coarse and not _has_majority(columns[is_tied], rows.frequencies).any()):
+        return matrix
+
+    def nearest(block: Block) -> Array:
+        gaps = np.abs(block.columns[is_flat] - lowest[is_flat, None])
+        return gaps.min(axis=1, where=(gaps > 0) & (block.frequencies > 0), initial=np.inf)
+
+    if is_flat.any():
+        steps[is_flat] = matrix.fold(nearest, np.minimum)
+        # A constant column tells no row from another, so any step will do. It takes that of the others, or their range.
+        others = steps[(steps > 0) & (steps < np.inf)]
+        others = others if len(others) else (np.fmax.reduce(columns, axis=1) - lowest)[~is_flat]
+        if not len(others):
+            return matrix
+        steps[steps == np.inf] = np.nanmedian(others)
+    return matrix.rounded(steps)

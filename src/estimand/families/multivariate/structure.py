@@ -1,0 +1,88 @@
+"""What the covariances of a mixture's Normal components share: their volume, their shape and their orientation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from estimand.families.multivariate.normal import MultivariateNormal
+
+# An aspect is that of the identity matrix, equal in all the components, or each one's own.
+IDENTITY, EQUAL, VARYING = range(3)
+ASPECTS = ("volume", "shape", "orientation")
+_ASPECTS_OF = {"spherical": ASPECTS[:1], "diagonal": ASPECTS[:2], "full": ASPECTS}
+
+
+class Structure(NamedTuple):
+    """A covariance is volume x orientation @ shape @ orientation.T, and its shape is diagonal with determinant 1."""
+
+    volume: int
+    shape: int
+    orientation: int
+
+    @classmethod
+    def of(cls, mixture: Any) -> "Structure":
+        """Of a mixture whose first component is a `MultivariateNormal`."""
+        part = mixture.components[0]
+        own, tied = _ASPECTS_OF[part.covariance], ASPECTS if part.matrix_name in mixture.tied else mixture.tied
+        return cls(*(IDENTITY if name not in own else EQUAL if name in tied else VARYING for name in ASPECTS))
+
+    @property
+    def code(self) -> str:
+        """mclust's name for it."""
+        return "".join("IEV"[aspect] for aspect in self)
+
+    @property
+    def covariance(self) -> str:
+        return list(_ASPECTS_OF)[2 - self.count(IDENTITY)]
+
+    @property
+    def tied(self) -> tuple[str, ...]:
+        return tuple(name for name, aspect in zip(ASPECTS, self, strict=True) if aspect == EQUAL)
+
+    @property
+    def own_form(self) -> str | None:
+        """The form of matrix that a component could shrink onto a few rows as, or None if it shares the whole."""
+        if self.volume == VARYING and VARYING not in self[1:]:
+            return "spherical"
+        return self.covariance if VARYING in self else None
+
+    def n_params(self, k: int, width: int) -> int:
+        """In the covariances of `k` components."""
+        sizes = 1, width - 1, width * (width - 1) // 2
+        return sum(size * (0, 1, k)[aspect] for size, aspect in zip(sizes, self, strict=True))
+
+
+_FREE = EQUAL, VARYING
+ALL_STRUCTURES = (
+    *(Structure(volume, shape, IDENTITY) for shape in (IDENTITY, *_FREE) for volume in _FREE),
+    *(Structure(volume, shape, orientation) for orientation in _FREE for shape in _FREE for volume in _FREE),
+)
+
+
+def are_blank_normals(parts: Sequence[Any], tied: Sequence[str]) -> bool:
+    """Whether the components are one `MultivariateNormal`, with means of their own, nothing held and no priors."""
+    first = parts[0]
+    is_blank = isinstance(first, MultivariateNormal) and not first.priors and len(first.holes) == 2
+    return is_blank and "mean" not in tied and all(part == first for part in parts)
+
+
+def checked_ties(parts: Sequence[Any], tied: tuple[str, ...]) -> tuple[str, ...]:
+    """The ties in their one spelling: aspects in order, or the matrix's name if they are all that it has."""
+    first, named = parts[0], tied
+    if isinstance(first, MultivariateNormal) and set(tied) & set(ASPECTS):
+        own, named = _ASPECTS_OF[first.covariance], tuple(name for name in tied if name not in ASPECTS)
+        if set(own) <= set(tied) or first.matrix_name in named:
+            tied = named = tuple(dict.fromkeys((*named, first.matrix_name)))
+        elif are_blank_normals(parts, tied):
+            tied = (*named, *(name for name in own if name in tied))
+        else:
+            raise ValueError(
+                "volume, shape and orientation can be tied apart only if the components are one MultivariateNormal, "
+                "with nothing held, no priors and means of their own"
+            )
+    for name in named:
+        if not all(name in part.holes and part.given[name] == first.given[name] for part in parts):
+            advice = "; it is an aspect of a MultivariateNormal's covariance" * (name in ASPECTS[::2])
+            raise ValueError(
+                f"{name} can be tied only if every component leaves it to be estimated, in the same way{advice}"
+            )
+    return tied
