@@ -23,7 +23,9 @@ def held_out_deviance(fit_one: Callable[[Matrix], Any], matrix: Matrix, folds: i
     for own in fold_weights(rows.frequencies, folds, seed, is_sampled(matrix.weighting)):
         rest = rows.frequencies - own
         training = Matrix(rows.values[rest > 0], rest[rest > 0] if rows.is_weighted else None, rows.names)
-        total += np.nansum(fit_one(training.rounded(matrix.steps)).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0])
+        total += np.nansum(
+            fit_one(training.rounded(matrix.steps)).dist.logpdf(rows.take(np.flatnonzero(own))) * own[own > 0]
+        )
     return -2 * total
 
 

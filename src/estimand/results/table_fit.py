@@ -40,7 +40,9 @@ def rounding_notes(matrix: Matrix) -> list[str]:
         return []
     rounded = np.flatnonzero(matrix.steps)
     which = f"{len(rounded)} of the {matrix.width} columns"
-    if len(rounded) <= _MOST_NAMED:
+    if len(rounded) == matrix.width:
+        which = "every column"
+    elif len(rounded) <= _MOST_NAMED:
         which = " and ".join(column_label(matrix.names, int(column)) for column in rounded)
     steps = " to ".join(dict.fromkeys(f"{end(matrix.steps[rounded]):.3g}" for end in (np.min, np.max)))
     return [
@@ -77,6 +79,11 @@ class TableFit(Fit):
     @property
     def _estimated(self) -> tuple[str, ...]:
         return self._fitted_model.holes
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether some columns of tied values were taken as rounded."""
+        return self._matrix.steps is not None
 
     def _remarks(self) -> list[str]:
         return [*rounding_notes(self._matrix), *super()._remarks()]

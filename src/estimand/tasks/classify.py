@@ -21,16 +21,18 @@ from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_fr
 from estimand.data.pairing import check_paired
 from estimand.data.parts import renumbered, used_as
 from estimand.data.reading import as_rows_or_labels, read_matrix
+from estimand.data.tied_columns import as_rounded
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
-from estimand.errors import DataError, EstimationError, NeedsMemoryError
+from estimand.errors import DataError, EstimationError, NeedsMemoryError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.knn import KNN, TIE, radius_holding
-from estimand.families.mixture import likeliest, normalised
+from estimand.families.mixture import JointMixture, likeliest, normalised
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
+from estimand.families.multivariate.structure import are_blank_normals
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
 from estimand.methods.vectors.result import fit_pooled
@@ -42,6 +44,8 @@ from estimand.results.result import Heading, Part, Result, Table, count
 from estimand.tasks.calls.fit import fit
 
 _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
+
+_Fits = dict[Any, Any]
 
 
 class Classifier(Result):
@@ -153,7 +157,9 @@ class DensityClassifier(Classifier):
         return np.array([of(found.dist) for found in self.fits.values()])
 
     def _parts(self) -> list[Part]:
-        return self._table("Bayes' rule", density=[type(found.dist).__name__ for found in self.fits.values()])
+        table = self._table("Bayes' rule", density=[type(found.dist).__name__ for found in self.fits.values()])
+        first, *others = (found.notes for found in self.fits.values())
+        return [*table, *(note for note in first if all(note in own for own in others))]
 
 
 class NeighbourClassifier(Classifier):
@@ -337,24 +343,44 @@ def classifier(
     if isinstance(model, KNN):
         return _neighbour_rule(model, Matrix(rows, weights, names), classes, members, priors, missing)
 
-    def part(own: Array) -> Matrix:
-        return Matrix(rows, weights, names).take(own)
+    table = Matrix(rows, weights, names)
+    fit_classes = functools.partial(_class_fits, model, classes, members, tied, kind)
+    return _from_fits(_rounded_if_needed(fit_classes, table, _models(model, classes)), priors, names, missing)
 
+
+def _rounded_if_needed(fit_classes: Callable[[Matrix], _Fits], table: Matrix, models: list[Any]) -> _Fits:
+    """Densities compare fairly only if every class takes the same columns as rounded, and to the same steps."""
+    can_round = all(are_blank_normals(getattr(one, "components", [one]), getattr(one, "tied", ())) for one in models)
+    if not can_round or table.dtype.kind not in "biuf":
+        return fit_classes(table)
+    if any(isinstance(one, JointMixture) for one in models):
+        table = as_rounded(table, only_if_coarse=True)
+    try:
+        fits = fit_classes(table)
+        if table.steps is not None or not any(found.is_rounded for found in fits.values()):
+            return fits
+    except NoEstimateError:
+        if as_rounded(table) is table:
+            raise
+    return fit_classes(as_rounded(table))
+
+
+def _class_fits(model: Any, classes: Array, members: list[Array], tied: str | None, kind: Any, table: Matrix) -> _Fits:
     if tied:
-        parts = list(map(part, members))
-        found = fit_pooled(model, parts, [own.scatter(model.covariance != "full") for own in parts])  # type: ignore[union-attr, arg-type]
-        return _from_fits(dict(zip(classes.tolist(), found, strict=True)), priors, names, missing)
+        parts = list(map(table.take, members))
+        found = fit_pooled(model, parts, [own.scatter(model.covariance != "full") for own in parts])
+        return dict(zip(classes.tolist(), found, strict=True))
     fits = {}
     for label, one, own in zip(classes.tolist(), _models(model, classes), members, strict=True):
         if isinstance(one, Categorical) and one.levels is None:
-            one = one.replace(levels=np.unique(rows[np.concatenate(members), 0]).tolist())
+            one = one.replace(levels=np.unique(table.values[np.concatenate(members), 0]).tolist())
         try:
-            fits[label] = _fit_class(one, part(own) if kind is None else part(own).weighted(kind.sampling))
+            fits[label] = _fit_class(one, table.take(own) if kind is None else table.take(own).weighted(kind.sampling))
         except (DataError, EstimationError) as error:
             error = renumbered(error, own.item) if isinstance(error, DataError) else error
             error.args = (f"class {label!r}: {error}",)
             raise error from None
-    return _from_fits(fits, priors, names, missing)
+    return fits
 
 
 def _fit_class(model: Distribution, rows: Matrix) -> Any:

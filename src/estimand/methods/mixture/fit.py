@@ -1,12 +1,13 @@
 """The fitter for mixtures, which also chooses the number of components."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import NEEDS_BOXES, is_table
+from estimand.data.matrix import NEEDS_BOXES, Matrix, is_table
 from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
@@ -26,7 +27,13 @@ from estimand.results.verdict import PLAUSIBLE
 _METHODS = ("mle", "em")
 _FOLDS = 5
 
-_Work = Callable[[Any, MixtureOptions], Any]
+
+class _Rows(NamedTuple):
+    """What can be done with a model and options, on one column or on the table `matrix`."""
+
+    fit: Callable[[Any, MixtureOptions], Any]
+    held_out: Callable[[Any, MixtureOptions], float]
+    matrix: Matrix | None = None
 
 
 def fit_mixture(
@@ -58,18 +65,20 @@ def fit_mixture(
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
-        fit_one, held_out = _for_table(model, data, weights)
+        from estimand.methods.mixture.joint_result import ready_for
+
+        rows = _for_table(ready_for(model, read_for(model, data, weights)))
     else:
         if isinstance(model, JointMixture):
             raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
         if model.batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
         held = by_row(flatten(model)) if model.batch_shape else None
-        fit_one, held_out = _for_column(read_sample(data, weights, truncated, resolution, held))
+        rows = _for_column(read_sample(data, weights, truncated, resolution, held))
     with np.errstate(all="ignore"):
         if isinstance(model.k, tuple):
-            return _choose(model, fit_one, held_out, criterion or "bic", options)
-        return fit_one(model, options)
+            return _choose(model, rows, criterion or "bic", options)
+        return rows.fit(model, options)
 
 
 def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
@@ -79,53 +88,79 @@ def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
     return fit_univariate(model, sample, MixtureOptions(is_candidate=True))
 
 
-def _for_column(sample: Sample) -> tuple[_Work, _Work]:
+def _for_column(sample: Sample) -> _Rows:
     def held_out(model: Any, options: MixtureOptions) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
-    return lambda model, options: fit_univariate(model, sample, options), held_out
+    return _Rows(lambda model, options: fit_univariate(model, sample, options), held_out)
 
 
-def _for_table(model: Any, data: Any, weights: Any) -> tuple[_Work, _Work]:
-    from estimand.methods.mixture.joint_result import fit_joint, ready_for  # one column does without these modules
-
-    matrix = ready_for(model, read_for(model, data, weights))
+def _for_table(matrix: Matrix) -> _Rows:
+    from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
 
     def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
-    return lambda model, options: fit_joint(model, matrix, options), held_out
+    return _Rows(lambda model, options: fit_joint(model, matrix, options), held_out, matrix)
 
 
-def _choose(model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: MixtureOptions) -> Any:
-    def entry(k: int, options: MixtureOptions) -> Entry:
-        fit = fit_one(sized := model.with_size(k), options)
-        return Entry(f"k={k}", fit, held_out(sized, options) if criterion == "cv" else getattr(fit, criterion))
+class _Sizes:
+    """The fits of a model with a range of k, so far."""
 
-    entries: list[Entry] = []
-    errors = {}
+    def __init__(self, model: Any, criterion: str, options: MixtureOptions) -> None:
+        self._model, self._criterion, self._options = model, criterion, options
+        self.entries: dict[int, Entry] = {}
+        self.errors: dict[int, Exception] = {}
+
+    @property
+    def best(self) -> Entry | None:
+        return min(self.entries.values(), key=lambda own: np.nan_to_num(own.score, nan=np.inf), default=None)
+
+    def _entry(self, k: int, rows: _Rows, **changes: Any) -> Entry:
+        fit = rows.fit(sized := self._model.with_size(k), options := self._options._replace(**changes))
+        score = rows.held_out(sized, options) if self._criterion == "cv" else getattr(fit, self._criterion)
+        return Entry(f"k={k}", fit, score)
+
+    def enter(self, k: int, rows: _Rows, guess: Any = None, has_lost: bool = False) -> None:
+        """Once a further component has lost clearly, still more get a short search, unless that comes close."""
+        bar = np.inf if self.best is None else self.best.score + PLAUSIBLE
+        has_lost = has_lost or any(own.score > bar for own in list(self.entries.values())[-1:])
+        try:
+            found = self._entry(k, rows, is_brief=True) if has_lost and self._options.starts is None else None
+            self.entries[k] = found if found and found.score > bar else self._entry(k, rows, guess=guess)
+        except (DataError, EstimationError) as error:
+            self.errors[k] = error
+
+    def ranking(self, fit: Any) -> Ranking:
+        for k in sorted(set(self._model.k) - self.entries.keys() - self.errors.keys()):
+            with np.errstate(all="ignore"):
+                self.enter(k, _for_table(fit.fitted_table), has_lost=k > fit.model.k)
+        skipped = {f"k={k}": str(error) for k, error in sorted(self.errors.items())}
+        return Ranking([self.entries[k] for k in sorted(self.entries)], skipped, self._criterion)
+
+
+def _choose(model: Any, rows: _Rows, criterion: str, options: MixtureOptions) -> Any:
+    """On a long table, Normal components of a number that cannot win are left until the ranking is asked for."""
+    sizes, guesses, matrix = _Sizes(model, criterion, options), None, rows.matrix
+    if matrix is not None and criterion == "bic" and options.starts is None and getattr(model, "structure", None):
+        from estimand.methods.mixture.structures import leaves_room, likely_sizes
+
+        guesses = likely_sizes(model, matrix, options.seed)
     with progress(len(model.k), "components") as advance:
         for k in model.k:
-            least = min((own.score for own in entries), default=np.inf)
-            try:
-                # Once a further component has lost clearly, still more get a short search, unless that comes close.
-                if options.starts is None and entries and entries[-1].score > least + PLAUSIBLE:
-                    found = entry(k, options._replace(is_brief=True))
-                    entries.append(found if found.score > least + PLAUSIBLE else entry(k, options))
-                else:
-                    entries.append(entry(k, options))
-            except (DataError, EstimationError) as error:
-                errors[f"k={k}"] = error
+            if not guesses or k >= min(guesses):
+                sizes.enter(k, rows, guesses and guesses.get(k))
+                is_leader = guesses and k < model.k[-1] and sizes.best is sizes.entries.get(k, False)
+                if is_leader and not leaves_room(sizes.entries[k].fit, matrix, options.seed):  # type: ignore[arg-type]
+                    break
             advance(1)
-    if not entries:
-        raise next(iter(errors.values()))
-    ranking = Ranking(entries, {name: str(error) for name, error in errors.items()}, criterion)
-    best = ranking.best
-    best.ranking = ranking
-    chosen = cast(Mixture, best.model).k
-    edge = ", the most that was tried" if chosen == model.k[-1] else ""
+    if sizes.best is None:
+        raise next(iter(sizes.errors.values()))
+    best = sizes.best.fit
+    best.rank_sizes = functools.partial(sizes.ranking, best)
+    edge = ", the most that was tried" if best.model.k == model.k[-1] else ""
     best.notes.append(
-        f"{criterion.upper()} chose {chosen} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
+        f"{criterion.upper()} chose {best.model.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
     )
     return best

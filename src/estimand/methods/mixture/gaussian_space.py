@@ -96,6 +96,10 @@ class GaussianSpace(JointSpace):
         own = self._covariances.maximised(sizes, scatter, ties, now)
         return np.concatenate([self._odds_from(sizes), means.reshape(len(means), -1), own], axis=1)
 
+    def _following(self, points: Array, *statistics: Any) -> Array:
+        """Where the M-step leads from these points."""
+        return self._pack(*statistics)
+
     def _with_rounding(self, sizes: Array, second: Array) -> Array:
         return second if self._rounding is None else second + sizes[..., None, None] * np.diag(self._rounding)
 
@@ -226,9 +230,8 @@ class GaussianSpace(JointSpace):
         log_weights, spread, members = self._unpack(points, ties)
         values, sizes, first, second = self._sums(members)
         second, shifts = self._with_rounding(sizes, second), first / sizes[..., None]
-        following = self._pack(
-            sizes, members.means + shifts, second - first[..., None] * shifts[..., None, :], ties, spread
-        )
+        scatter = second - first[..., None] * shifts[..., None, :]
+        following = self._following(points, sizes, members.means + shifts, scatter, ties, spread)
         values = values + self.log_prior(points)
         if not self.wants_gradients:
             return EMStep(following, values)
@@ -248,7 +251,8 @@ class GaussianSpace(JointSpace):
         return np.hstack([moves[:, : self._own.start], own])
 
     def components(self, point: Array) -> list[Any]:
-        means, whiteners, _ = self._triangular(self._unpack(self._tied(point[None]), self._only_ties)[2])
+        points = self._tied(point[None]) if self.wants_gradients else point[None]
+        means, whiteners, _ = self._triangular(self._unpack(points, self._ties(points))[2])
         factors, form = map(Factor.of_lower_whitener, whiteners[0] / self._scale), self.model.components[0].covariance
         return [
             MultivariateNormal.from_cholesky(mean, factor, self.matrix.names, form)

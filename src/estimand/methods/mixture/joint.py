@@ -46,13 +46,23 @@ _GROWTH, _MOST_SEARCHED = 5, 1 / 8
 # The most rows, and entries, that are scanned for a peak too faint to show in the searched rows.
 _MOST_SCANNED, _MOST_SCANNED_ENTRIES = 1 << 18, 1 << 22
 # A component gains up to this many times what the scan sees in one neighbourhood.
-_UNDERSTATED = 10
+UNDERSTATED = 10
+# With this many rounded columns the optima are countless, so moves would gain a little for ever. One wave must do.
+_MANY_ROUNDED = 32
 # A spread below this share of the centre is only rounding.
 _ROUNDING = 1e-14
 # A subsample saves nothing unless the table has the first multiple of its rows, nor a second one short of the next.
 _WORTH_SAMPLING, _WORTH_RESAMPLING = 1.5, 4
 # A component seems redundant if it holds less than this of a row, or its relative shares are this near another's.
 _EMPTY, _ALIKE = 1e-2, 0.05
+
+
+def searched_rows(k: int, width: int) -> int:
+    return max(_FEWEST_SEARCHED, 12 * k * (width + 3))
+
+
+def most_scanned(matrix: Matrix) -> int:
+    return min(_MOST_SCANNED, _MOST_SCANNED_ENTRIES // matrix.width)
 
 
 def _sd_of(matrix: Matrix, column: int) -> float:
@@ -63,7 +73,7 @@ def _sd_of(matrix: Matrix, column: int) -> float:
     return float(np.sqrt(matrix.fold(summarise, Scatter.merge).cov.item()))
 
 
-def _check_spread(model: Any, matrix: Matrix, small: Matrix, centre: Array, scale: Array) -> Array:
+def checked_scale(model: Any, matrix: Matrix, small: Matrix, centre: Array, scale: Array) -> Array:
     """The columns' scales, once it is clear that the rows can carry this model."""
     distinct = len(np.unique(np.nan_to_num(small.values[: 20 * model.k + 100]), axis=0))
     if distinct < model.k and (distinct := len(np.unique(np.nan_to_num(matrix.values), axis=0))) < model.k:
@@ -101,7 +111,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
     return ComponentsSpace(model, matrix)
 
 
-def _cloud(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool, rounded_to: Array | None) -> Cloud:
+def cloud_of(model: Any, small: Matrix, centre: Array, scale: Array, whole: bool, rounded_to: Array | None) -> Cloud:
     def can_collapse(part: Any) -> bool:
         spreads = {"cov", "precision", "shape"}.intersection(part.holes) - set(model.tied)
         return isinstance(part, Elliptical) and any(part.given[name] is None for name in spreads)
@@ -144,9 +154,9 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def __init__(self, model: Any, matrix: Matrix, options: MixtureOptions, relabel: bool) -> None:
         super().__init__(model, options)
         self._rng, self._matrix, self._relabel = own_rng(options.seed), matrix, relabel
-        self._size = self._least_size = max(_FEWEST_SEARCHED, 12 * model.k * (matrix.width + 3))
+        self._size = self._least_size = searched_rows(model.k, matrix.width)
         self._rows, self._centre, scale = subsample(matrix, self._size, model.k, self._rng)
-        self._scale = _check_spread(model, matrix, self._rows, self._centre, scale)
+        self._scale = checked_scale(model, matrix, self._rows, self._centre, scale)
         self._space = _space(model, matrix, self._centre, self._scale)
         self._is_direct = options.method != "em" and self._space.has_cheap_gradients
 
@@ -157,7 +167,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def _cloud(self, rows: Matrix | None = None) -> Cloud:
         """Of the searched rows, or of another sample."""
         rows, is_whole = (self._rows, self._is_whole) if rows is None else (rows, False)
-        return _cloud(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
+        return cloud_of(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
 
     def _take_rows(self, size: int) -> None:
         self._size, self._rows = size, subsample(self._matrix, size, self._space.k, self._rng)[0]
@@ -171,7 +181,10 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
 
         search = Multistart(space.on(self._rows), self._cloud(), self._rng, self._is_whole, options.is_candidate)
         costly = not space.has_cheap_gradients
-        found = search.run_briefly() if options.is_brief else search.run(options.starts, costly, can_widen())
+        is_rugged = np.count_nonzero(self._matrix.rounding_variances) >= _MANY_ROUNDED
+        guesses = [] if options.guess is None else [space.point_of(options.guess)]
+        is_brief = options.is_brief or (is_rugged and options.starts is None)
+        found = search.run_briefly() if is_brief else search.run(options.starts, costly, can_widen(), guesses)
         # A light or overlapping component takes many rows to tell from chance.
         while can_widen() and search.is_doubtful():
             self._take_rows(min(_GROWTH * self._size, most))
@@ -228,6 +241,9 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
                 raise DataError(f"start has {start.dim} dimensions, but the data has {self._space.width} columns")
             yield self._space.point_of(start)
             return
+        if self._options.is_brief and self._options.guess is not None:
+            yield self._space.point_of(self._options.guess)
+            return
         yield from self._until_one_ends(self._ranked(self._searched())) if self._is_direct else self._searched()
         if self.ends:
             yield from self._relocations(max(self.ends, key=height))
@@ -250,7 +266,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         # Rows that the search did not see, and that matter, make the finish gain more than chance.
         if search.is_settled() and best.value - best.trace[0] < search.by_chance_in_all:
             return
-        most = min(_MOST_SCANNED, _MOST_SCANNED_ENTRIES // matrix.width) if search.is_doubtful() else 0
+        most = most_scanned(matrix) if search.is_doubtful() else 0
         pool = pool_with_worst(matrix, max(most, _GROWTH * self._least_size), best.dist.logpdf, self._rng)
         for _ in range(space.k - 1):
             if (rival := self._relocated(best.point, pool)) is None:
@@ -267,7 +283,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         space = self._space
         current = space.on(pool).responsibilities(point[None])[0]
         places = excesses(self._cloud(pool), current, CLEAR_EVIDENCE)
-        if not (places := [place for place in places if _UNDERSTATED * place.gain > self._multistart.least_worth]):
+        if not (places := [place for place in places if UNDERSTATED * place.gain > self._multistart.least_worth]):
             return None
         certain = np.concatenate([place.rows for place in places])
         rows, kept = by_component(pool, min(self._size, POOL_ROWS), current, certain, self._rng)
@@ -304,7 +320,8 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         if isinstance(first := self._model.components[0], MultivariateNormal):
             # Its error names a column that the others determine.
             fit_model(first, self._matrix)
-        return self._smaller(np.inf, collapsed=True) if self._options.start is None and self._model.k > 2 else None
+        is_searched = self._options.start is None and not (self._options.is_brief and self._options.guess is not None)
+        return self._smaller(np.inf, collapsed=True) if is_searched and self._model.k > 2 else None
 
     def _component_limits(self, best: JointSolution) -> JointSolution | None:
         """The mixture with some components replaced by the families that they have run to, if any have."""

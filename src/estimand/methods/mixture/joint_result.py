@@ -57,6 +57,8 @@ class JointMixtureFit(MixtureResult, TableFit):
     def __init__(self, model: Any, matrix: Matrix, solution: JointSolution, options: MixtureOptions) -> None:
         self._space: JointSpace = solution.objective
         self.start = options.start
+        if options.guess is not None:  # it is for these rows only
+            options = options._replace(guess=None, is_brief=False)
         self.trace, self._options, self._lacking = np.array(solution.trace), options, JointSpace.lacking(solution.model)
         TableFit.__init__(self, model, matrix, solution)
         if any(part.priors for part in solution.model.components):

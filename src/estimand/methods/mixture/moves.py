@@ -48,6 +48,27 @@ def random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, va
     return shares(distances)[0]
 
 
+def _halves(cloud: Cloud, parents: Array, by_side: Array) -> Array:
+    """For each component, the share of each row that goes to one side of its longest axis, or else to its core."""
+    centres, scatter = moments(cloud, parents)
+    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
+    z = (axes[..., -1] @ cloud.columns - np.vecdot(axes[..., -1], centres)[:, None]) / np.sqrt(variances[:, -1:])
+    return 1 / (1 + np.exp(np.clip(np.where(by_side[:, None], 6 * z, 8 * (np.abs(z) - 0.5)), -20, 20)))
+
+
+def with_another(responsibilities: Array, marks: Array) -> Array:
+    """With one more component, which takes the marked share of each row from each of the others."""
+    taken = responsibilities * marks
+    return np.concatenate([responsibilities - taken, taken.sum(axis=-2, keepdims=True)], axis=-2)
+
+
+def grown(cloud: Cloud, responsibilities: Array) -> Array:
+    """Starts with one more component, which takes one side of another, or the outskirts of them all."""
+    k = len(responsibilities)
+    sides = np.eye(k)[..., None] * _halves(cloud, responsibilities, np.ones(k, bool))[:, None]
+    return with_another(responsibilities, np.r_[sides, np.tile(outskirts(cloud, responsibilities), (1, k, 1))])
+
+
 def splits(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> Array:
     """Give one component's rows to the others, and use it to split another: into two sides, or core and tails."""
     k = len(responsibilities)
@@ -67,10 +88,7 @@ def splits(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> A
     gone, split, by_side = map(np.array, zip(*moves, strict=True))
     each, found = np.arange(len(moves)), without(responsibilities, gone)
     parent = found[each, split]
-    centres, scatter = moments(cloud, parent)
-    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
-    z = (axes[..., -1] @ cloud.columns - np.vecdot(axes[..., -1], centres)[:, None]) / np.sqrt(variances[:, -1:])
-    part = 1 / (1 + np.exp(np.clip(np.where(by_side[:, None], 6 * z, 8 * (np.abs(z) - 0.5)), -20, 20)))
+    part = _halves(cloud, parent, by_side)
     found[each, gone], found[each, split] = parent * part, parent * (1 - part)
     return found
 

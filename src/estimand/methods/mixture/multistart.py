@@ -155,7 +155,9 @@ class Multistart:
         sizes = self._space.responsibilities(self._found[0].point[None])[0] @ self._cloud.weights
         return bool(sizes.min() < _HEAVY * sizes.sum())
 
-    def run(self, starts: int | None = None, costly: bool = False, may_give_up: bool = False) -> list[EMSolution]:
+    def run(
+        self, starts: int | None = None, costly: bool = False, may_give_up: bool = False, guesses: Sequence[Array] = ()
+    ) -> list[EMSolution]:
         """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default.
 
         With `may_give_up`, it leaves the moves to a search on more rows if it `is_doubtful`.
@@ -167,7 +169,8 @@ class Multistart:
         first, second = (3, 3) if costly else (_FIRST_WAVE, _SECOND_WAVE * (k - 1) // 2 + 4)
         if starts is not None:
             first, second = (starts + 2) // 3, starts - (starts + 2) // 3
-        self._wave(first, varied=False, stages=1 + costly if second else len(_SURVIVORS))
+        known = [EMSolution(self._space, point, -np.inf, []) for point in guesses]
+        self._wave(first, varied=False, stages=1 + costly if second else len(_SURVIVORS), carried=known)
         is_plain = starts is None and self._is_plain()
         if not is_plain or self._has_light_component():
             if second and not is_plain:

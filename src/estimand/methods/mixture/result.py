@@ -73,11 +73,16 @@ class MixtureResult(FitByEM[Mixed_co]):
 
     # The log-likelihood, plus any log prior, after each iteration from the start that won.
     trace: Array
-    # The fits with every number of components, where the model left that to choose.
-    ranking: "Ranking | None" = None
+    # Where the model left the number of components to choose, this fits any that could not win, and ranks them all.
+    rank_sizes: "Callable[[], Ranking] | None" = None
     _fitted_model: Any
     # The mixture that the search was told to start from, if any.
     start: Any = None
+
+    @cached_property
+    def ranking(self) -> "Ranking | None":  # type: ignore[override]
+        """The fits with every number of components, where the model left that to choose."""
+        return self.rank_sizes and self.rank_sizes()
 
     @property
     def iterations(self) -> int:

@@ -28,6 +28,8 @@ class MixtureOptions(NamedTuple):
     is_brief: bool = False
     # For a fit that a criterion will rank. It leaves peaks as faint as chance alone, since AIC would fall for them.
     is_candidate: bool = False
+    # A mixture that a survey found. It races with the starts, and for a brief fit it is the only one.
+    guess: Any = None
 
 
 class _FewerComponents(LimitNote):
@@ -84,7 +86,12 @@ class MixtureSearch(Search[Start, Found]):
         Where every climb has `collapsed`, they rose without bound, and any mixture of several components will do. A
         single one, stretched over an outlier or tied values, would be no answer to a question about several.
         """
-        model, options, parts, found = self._model, self._options._replace(start=None), self._model.components, []
+        model, options, parts, found = (
+            self._model,
+            self._options._replace(start=None, guess=None),
+            self._model.components,
+            [],
+        )
         for rest in dict.fromkeys(parts[:j] + parts[j + 1 :] for j in range(model.k)) if model.weights is None else ():
             with suppress(DataError, EstimationError):
                 found += [self._solve_other(model.replace(components=rest), options)] if rest else []

@@ -23,6 +23,13 @@ def _alone(fit: Any) -> Any:
     return twin
 
 
+def _rejoin(fit: Any) -> None:
+    """Put a fit back in its own ranking."""
+    fits = fit.ranking.fits
+    fits[[other.model for other in fits].index(fit.model)] = fit
+    fit.ranking.best = fits[0]
+
+
 def state(fit: Any, whole: bool) -> dict[str, Any]:
     found = _PUBLIC.of(fit) | _ESTIMATION.of(Estimation.of(fit))
     if (covered := fit.reach) != WHOLE:
@@ -45,7 +52,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit.reach = Reach(*state.get("reach", ()))
     fit.estimator = fit.estimation.estimator or Estimator(fit.method)
     if state.get("ranking") is not None:
-        fit.ranking.fits[0] = fit.ranking.best = fit
+        _rejoin(fit)
     return fit
 
 
@@ -59,7 +66,7 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     check_same_data(saved, found)
     vars(found).update(Fields("model n_params at_limit notes trace ranking").of(saved), start=None)
     if saved.ranking is not None:
-        saved.ranking.fits[0] = saved.ranking.best = found
+        _rejoin(found)
     return found
 
 

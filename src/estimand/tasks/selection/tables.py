@@ -7,6 +7,7 @@ import numpy as np
 from estimand.data.matrix import Matrix
 from estimand.data.reading import read_matrix
 from estimand.data.tallies import SUM_TOLERANCE
+from estimand.data.tied_columns import as_rounded
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
@@ -14,9 +15,10 @@ from estimand.families.density.base import Nonparametric
 from estimand.families.mixture import BaseMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
-from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
+from estimand.methods.mixture.structures import MOST_COMPONENTS, likely_mixtures
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
@@ -29,8 +31,8 @@ _ROWS_PER_PARAMETER = 6
 _LOOKED_AT = 10_000
 
 
-def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, str]]:
-    """The models that suit the kind of rows, and the reasons for leaving out the others."""
+def _default_candidates(matrix: Matrix) -> tuple[list[Distribution] | None, dict[str, str]]:
+    """The models that suit the kind of rows, or None for measurements; and the reasons for leaving out the others."""
     some = matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float)
     seen, totals, width = some[~np.isnan(some)], some[~np.isnan(some).any(axis=1)].sum(axis=1), matrix.width
     are_counts = np.all((seen >= 0) & (seen == np.rint(seen)))
@@ -46,14 +48,29 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution], dict[str, s
         single, part, size = [Dirichlet()], Dirichlet(), width + 1
         skipped = {"other families": "are not for shares of a whole"}
     else:
-        single = [MultivariateNormal(), MultivariateNormal(covariance="diagonal"), MultivariateT()]
-        part, size = MultivariateNormal(), (width + 1) * (width + 2) // 2
         why = "takes each row's total as given; name it in candidates" if are_counts else "is for counts"
         skipped = {"Dirichlet": "is for shares of a whole", "Multinomial": why, "DirichletMultinomial": why}
+        return None, skipped
     mixtures = {k: Mixture(part, k=k) for k in (2, 3)}
     for k in [k for k in mixtures if matrix.total_weight < _ROWS_PER_PARAMETER * k * size]:
         skipped[name_of(mixtures.pop(k))] = "there are too few rows for a mixture"
     return [*single, *mixtures.values()], skipped
+
+
+def _for_measurements(matrix: Matrix, criterion: str, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str]]:
+    """The models, each with its fit if the search for them has made it; and the reasons for leaving out others."""
+    normals = [MultivariateNormal(covariance=form) for form in STRUCTURES]
+    skipped = {"other mixtures of Normals": f"no other structure, of up to {MOST_COMPONENTS} components, came near"}
+    if matrix.steps is None:
+        models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
+    else:
+        models = dict.fromkeys(Mixture(part, k=1) for part in normals)
+        skipped["MultivariateT"] = "does not take columns as rounded, as these tied values need"
+    try:
+        models |= {fit.model: fit for fit in likely_mixtures(matrix, seed, each_size=criterion != "bic")}
+    except (DataError, EstimationError) as error:
+        skipped["other mixtures of Normals"] = str(error)
+    return models, skipped
 
 
 def _check_candidates(models: list[Distribution], criterion: str) -> None:
@@ -71,6 +88,11 @@ def select_table(
 ) -> Ranking:
     matrix = read_matrix(data, weights)
     models, skipped = _default_candidates(matrix) if models is None else (models, {})
+    fitted: dict[Distribution, Any] = {}
+    if models is None:
+        matrix = as_rounded(matrix.kept(), only_if_coarse=True)
+        fitted, others = _for_measurements(matrix, criterion, seed)
+        models, skipped = list(fitted), others | skipped
     _check_candidates(models, criterion)
     entries, errors = [], {}
     with progress(len(models), "fitting") as advance:
@@ -82,7 +104,7 @@ def select_table(
                 return fit_model(model, rows)
 
             try:
-                if (found := fit_one(matrix)).dist.dim != matrix.width:
+                if (found := fitted.get(model) or fit_one(matrix)).dist.dim != matrix.width:
                     raise DataError("it is of only some of the columns")
                 score = (
                     held_out_deviance(fit_one, matrix, folds, seed) if criterion == "cv" else getattr(found, criterion)
