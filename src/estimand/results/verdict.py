@@ -31,6 +31,8 @@ _SIGNIFICANCE = 0.05
 _TAIL_SIGNIFICANCE = 0.01
 # The simulation stops early once this many data sets have fitted worse than the real one.
 _REPLICATES, _ENOUGH = 199, 15
+# A large model of a table is slow to refit, and these few can still reject it.
+_MANY_PARAMETERS, _FEW_REPLICATES = 500, 39
 _MOST_TESTED = 3
 # A misfit in the cdf that few decisions would notice.
 _SLIGHT = 0.01
@@ -166,7 +168,9 @@ def _test(ranking: "Ranking", index: int) -> GoodnessOfFit:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
         if isinstance(fit := ranking.fits[index], TableFit):
-            return fit.gof(replicates=_REPLICATES, seed=ranking._seed)
+            return fit.gof(
+                replicates=_REPLICATES if fit.n_params < _MANY_PARAMETERS else _FEW_REPLICATES, seed=ranking._seed
+            )
         with np.errstate(all="ignore"):
             return trial(fit._solution, None, _REPLICATES, own_rng(ranking._seed), 2 * _ENOUGH).run(_ENOUGH)
 

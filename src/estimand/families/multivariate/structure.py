@@ -45,6 +45,11 @@ class Structure(NamedTuple):
             return "spherical"
         return self.covariance if VARYING in self else None
 
+    @property
+    def needs_axes(self) -> bool:
+        """Whether it ties just one of shape and orientation, which only the principal axes tell apart."""
+        return self.orientation not in (IDENTITY, self.shape)
+
     def n_params(self, k: int, width: int) -> int:
         """In the covariances of `k` components."""
         sizes = 1, width - 1, width * (width - 1) // 2

@@ -37,7 +37,8 @@ class Ties(NamedTuple):
     @staticmethod
     def table(structures: Sequence[Structure]) -> Array:
         volume, shape, orientation = np.transpose(structures)
-        frames = [(orientation != IDENTITY) & kind for kind in (shape == orientation, shape != orientation)]
+        needs_axes = np.array([own.needs_axes for own in structures])
+        frames = (orientation != IDENTITY) & ~needs_axes, needs_axes
         return np.array([volume == EQUAL, shape == EQUAL, orientation == EQUAL, shape == IDENTITY, *frames])
 
     @classmethod

@@ -142,16 +142,16 @@ class _Sizes:
 
 def _choose(model: Any, rows: _Rows, criterion: str, options: MixtureOptions) -> Any:
     """On a long table, Normal components of a number that cannot win are left until the ranking is asked for."""
-    sizes, guesses, matrix = _Sizes(model, criterion, options), None, rows.matrix
+    sizes, guess, matrix = _Sizes(model, criterion, options), None, rows.matrix
     if matrix is not None and criterion == "bic" and options.starts is None and getattr(model, "structure", None):
-        from estimand.methods.mixture.structures import leaves_room, likely_sizes
+        from estimand.methods.mixture.structures import first_contender, leaves_room
 
-        guesses = likely_sizes(model, matrix, options.seed)
+        guess = first_contender(model, matrix, options.seed)
     with progress(len(model.k), "components") as advance:
         for k in model.k:
-            if not guesses or k >= min(guesses):
-                sizes.enter(k, rows, guesses and guesses.get(k))
-                is_leader = guesses and k < model.k[-1] and sizes.best is sizes.entries.get(k, False)
+            if guess is None or k >= guess.k:
+                sizes.enter(k, rows, guess if guess and k == guess.k else None)
+                is_leader = guess and k < model.k[-1] and sizes.best is sizes.entries.get(k, False)
                 if is_leader and not leaves_room(sizes.entries[k].fit, matrix, options.seed):  # type: ignore[arg-type]
                     break
             advance(1)

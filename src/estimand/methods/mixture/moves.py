@@ -62,10 +62,11 @@ def with_another(responsibilities: Array, marks: Array) -> Array:
     return np.concatenate([responsibilities - taken, taken.sum(axis=-2, keepdims=True)], axis=-2)
 
 
-def grown(cloud: Cloud, responsibilities: Array) -> Array:
-    """Starts with one more component, which takes one side of another, or the outskirts of them all."""
+def grown(cloud: Cloud, responsibilities: Array, most: int) -> Array:
+    """Starts with one more component, which takes a side of one of the `most` largest, or the outskirts of all."""
     k = len(responsibilities)
-    sides = np.eye(k)[..., None] * _halves(cloud, responsibilities, np.ones(k, bool))[:, None]
+    split = np.argsort(-responsibilities @ cloud.weights)[:most]
+    sides = np.eye(k)[split, :, None] * _halves(cloud, responsibilities[split], np.ones(len(split), bool))[:, None]
     return with_another(responsibilities, np.r_[sides, np.tile(outskirts(cloud, responsibilities), (1, k, 1))])
 
 

@@ -28,7 +28,7 @@ _MOST_REMOVED, _MOST_ROUNDS = 4, 6
 # If every start collapses, this many times more are tried.
 _RETRY = 4
 # With twice its parameters, more log-likelihood than a search finds for a needless component.
-_CHANCE = 15.0
+CHANCE = 15.0
 _ROUGH = 1e-3
 # How many optima are checked for the same components.
 _MOST_COMPARED = 5
@@ -65,7 +65,7 @@ class Multistart:
         """Where the rows are a summary that blurs the data, `look` gives a sharper one for moves from a point."""
         self._space, self._cloud, self._rng, self._look = space, cloud, rng, look
         # A small gain on a random part of the rows is only chance, and is not worth another round of moves.
-        self._worthwhile = 10 * _SAME if is_whole else _CHANCE / 3
+        self._worthwhile = 10 * _SAME if is_whole else CHANCE / 3
         self._is_whole = is_whole
         self._least_evidence = -np.inf if is_whole and not clear_peaks_only else CLEAR_EVIDENCE
         self._height = max(_MOST_CELLS // (space.k * cloud.columns.size), 1)
@@ -218,7 +218,7 @@ class Multistart:
 
     @property
     def _by_chance(self) -> float:
-        return 2 * len(self._found[0].point) / self._space.k + _CHANCE
+        return 2 * len(self._found[0].point) / self._space.k + CHANCE
 
     def is_doubtful(self) -> bool:
         """Whether the best optimum has a component that gains little more than it would by chance on so few rows."""
@@ -229,7 +229,7 @@ class Multistart:
     @property
     def by_chance_in_all(self) -> float:
         """What all the rows may gain over the best optimum, only because it was fitted to these."""
-        return (2 * len(self._found[0].point) + _CHANCE) * self._scale
+        return (2 * len(self._found[0].point) + CHANCE) * self._scale
 
     @property
     def least_worth(self) -> float:

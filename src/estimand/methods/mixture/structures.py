@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError, EstimationError
-from estimand.families.multivariate.structure import ALL_STRUCTURES, VARYING, Structure
+from estimand.families.multivariate.structure import ALL_STRUCTURES, Structure
 from estimand.methods.mixture.joint import searched_rows
 from estimand.methods.mixture.joint_result import fit_joint
 from estimand.methods.mixture.room import leaves_room
 from estimand.methods.mixture.search import MixtureOptions
-from estimand.methods.mixture.survey import Sighting, Survey, mixture_of
+from estimand.methods.mixture.survey import OUT_OF_REACH, Sighting, Survey, mixture_of
 from estimand.numerics.types import Seed
 
-MOST_COMPONENTS = 12
+# With fewer rows for each, components can join the dots, and BIC does not see through that.
+_MOST_COMPONENTS, _ROWS_PER_COMPONENT = 12, 10
+# With more columns, the structures whose axes must be turned in pairs take too long to search.
+MOST_ROTATED = 32
 _SURVEYED_ROWS, _MOST_FINALISTS = 3000, 4
 # BIC can rise for this many sizes and then fall, as it does on a grid of clusters.
 _PATIENCE = 3
@@ -28,37 +33,51 @@ def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOption
     return []
 
 
-def _finalists(sightings: list[Sighting], reach: float, each_size: bool) -> Iterator[Sighting]:
-    several = [own for own in sightings if own.k > 1]
-    for place, own in enumerate(several):
-        is_near = place < _MOST_FINALISTS and own.score > several[0].score - reach
-        if is_near or (each_size and all(other.k != own.k for other in several[:place])):
-            yield own
+def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions, each_size: bool) -> Iterator[Any]:
+    for place, own in enumerate(sightings):
+        is_near = place < _MOST_FINALISTS and own.score > sightings[0].score - OUT_OF_REACH
+        if is_near or (each_size and all(other.k != own.k for other in sightings[:place])):
+            yield from _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True))
+
+
+def _growing(survey: Survey, matrix: Matrix, dist: Any, options: MixtureOptions) -> Iterator[Any]:
+    """Fits to all the rows, from this mixture on. Those that were not surveyed may hold a rare or faint cluster."""
+    least = np.inf
+    while fits := list(_finalists(matrix, survey.restructured(dist), options, False)):
+        yield from fits
+        best = min(fits, key=lambda fit: fit.bic)
+        if best.bic > least or dist.k == _MOST_COMPONENTS or not leaves_room(best, matrix, options.seed):
+            return
+        if not (larger := _fitted(matrix, ALL_STRUCTURES[-1], dist.k + 1, options)):
+            return
+        least, dist = best.bic, larger[0].dist
+
+
+def most_components(matrix: Matrix) -> int:
+    return int(np.clip(matrix.total_weight // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
 
 
 def likely_mixtures(matrix: Matrix, seed: Seed, each_size: bool = False) -> list[Any]:
     """The fits of two or more components that have the best BIC. With `each_size`, also the best of each size."""
-    survey = Survey(matrix, ALL_STRUCTURES, MOST_COMPONENTS, _SURVEYED_ROWS, seed)
+    structures = [own for own in ALL_STRUCTURES if matrix.width <= MOST_ROTATED or not own.needs_axes]
+    survey = Survey(matrix, structures, most := most_components(matrix), _SURVEYED_ROWS, seed)
     sightings, options, fits = survey.run(_PATIENCE), MixtureOptions(seed=seed, is_candidate=True), []
-    for own in _finalists(sightings, survey.reach, each_size):
-        fits += _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True))
-    if survey.is_whole:
-        return fits
-    # The rows that the survey did not see may hold a rare or faint cluster, which need not be like the others.
-    best = min(fits + _fitted(matrix, sightings[0].structure, 1, options), key=lambda fit: fit.bic, default=None)
-    while best is not None and (k := best.dist.k + 1) <= MOST_COMPONENTS and leaves_room(best, matrix, seed):
-        own = Structure.of(best.model)
-        wider = dict.fromkeys([own, own._replace(volume=VARYING), ALL_STRUCTURES[-1]])
-        fits += (larger := [fit for structure in wider for fit in _fitted(matrix, structure, k, options)])
-        best = min((fit for fit in larger if fit.bic < best.bic), key=lambda fit: fit.bic, default=None)
-    return list({fit.model: fit for fit in sorted(fits, key=lambda fit: fit.loglik)}.values())
+    if any(own.structure.n_params(own.k, matrix.width) > len(matrix) for own in sightings[:1]):
+        # Components that cost so much are few. They end the survey before many cheap ones have had their turn.
+        cheaper = [own for own in structures if own.orientation < sightings[0].structure.orientation]
+        sightings += Survey(matrix, cheaper, most, _SURVEYED_ROWS, seed).run(_PATIENCE) if cheaper else []
+        sightings.sort(key=lambda own: -own.score)
+    if survey.is_whole or each_size:
+        fits += _finalists(matrix, [own for own in sightings if own.k > 1], options, each_size)
+    if sightings and not survey.is_whole:
+        fits += _growing(survey, matrix, sightings[0].dist, options)
+    return list({fit.model: fit for fit in sorted(fits, key=lambda fit: fit.loglik) if fit.dist.k > 1}.values())
 
 
-def likely_sizes(model: Any, matrix: Matrix, seed: Seed) -> dict[int, Any] | None:
-    """For a range of k on a long table: a guess for each size that a part of the rows leaves in the running."""
-    most = min(model.k[-1], MOST_COMPONENTS)
+def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
+    """For a range of k on a long table: a guess at the smallest mixture that might win. Otherwise None."""
+    most = min(model.k[-1], _MOST_COMPONENTS)
     if len(matrix) < 4 * (size := searched_rows(most, matrix.width)):
         return None
     survey = Survey(matrix, [Structure.of(model)], most, size, seed)
-    sightings = [own for own in survey.run(patience=1) if own.k in model.k]
-    return {own.k: own.dist for own in sightings if own.score > sightings[0].score - survey.reach}
+    return next((own.dist for own in survey.run(patience=1) if own.k in model.k), None)

@@ -1,7 +1,7 @@
 """A quick look at Gaussian mixtures of many sizes and structures, to find the few that are worth fitting."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from estimand.methods.mixture.covariances import Ties
 from estimand.methods.mixture.gaussian_space import GaussianSpace
 from estimand.methods.mixture.joint import checked_scale, cloud_of
 from estimand.methods.mixture.moves import grown, random_starts, with_another, without
+from estimand.methods.mixture.multistart import CHANCE
 from estimand.methods.mixture.subsample import subsample
 from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
@@ -27,9 +28,11 @@ _PARENTS = 2
 # After each number of cycles, how many starts go on.
 _SCOUTING, _RACING = ((2, 8),), ((1, 10), (2, 5), (3, 4))
 # In log-likelihood: a start this far behind is dropped, and one with this little left to gain is done.
-_OUT_OF_REACH, _ROUGH = 5.0, 0.05
+OUT_OF_REACH, _ROUGH = 5.0, 0.05
 # Two optima part the rows alike if each component shares this much with one of the other's.
 _ALIKE = 0.9
+# From this many rows times squared columns, only the best optimum is grown, and only by the first few splits.
+_COSTLY, _FEW_SPLITS = 2_000_000, 3
 
 
 def mixture_of(structure: Structure, k: int) -> Any:
@@ -39,13 +42,18 @@ def mixture_of(structure: Structure, k: int) -> Any:
 class _AnyStructure(GaussianSpace):
     """A point ends with the number of its structure, which no step changes. Its value is net of a charge."""
 
-    def __init__(self, structures: Sequence[Structure], k: int, charge: float, *rows: Any) -> None:
+    def __init__(self, structures: Sequence[Structure], k: int, *rows: Any) -> None:
         self._listed = structures
         super().__init__(mixture_of(structures[0], k), *rows)
-        self._own = slice(self._own.start, -1)
-        self._charges = charge * np.array(
-            [k * (self.width + 1) - 1 + own.n_params(k, self.width) for own in structures]
-        )
+        self._own, self.wants_gradients = slice(self._own.start, -1), False
+        self._sizes = np.array([k * (self.width + 1) - 1 + own.n_params(k, self.width) for own in structures])
+        self._charges = self._sizes * np.log(self.matrix.total_weight) / 2
+
+    def on_sample(self, rows: Matrix, others: float) -> Self:
+        """On rows that each stand for some others too, which magnifies what is gained by chance."""
+        twin = self.on(rows)
+        twin._charges = self._charges + others * (self._sizes + CHANCE * self.k)
+        return twin
 
     def _structures(self) -> Sequence[Structure]:
         return self._listed
@@ -100,16 +108,17 @@ class Survey:
         self._table, self._most = (matrix, centre, scale, matrix.has_gaps), most
         self.is_whole = len(matrix) <= 1.5 * size
         self._cloud = cloud_of(single, self._rows, centre, scale, self.is_whole, matrix.steps)
-        # How many rows each of these stands for, which magnifies what a parameter gains by chance.
-        self.scale = 1.0 if self.is_whole else max(matrix.total_weight / len(self._rows), 1.0)
-        self._charge = np.log(matrix.total_weight) / 2 + self.scale - 1
-        self.reach = _OUT_OF_REACH * self.scale
+        # How many rows each of these stands for.
+        self._scale = 1.0 if self.is_whole else max(matrix.total_weight / len(self._rows), 1.0)
+        self._reach = OUT_OF_REACH * self._scale
+        self._is_costly = len(self._rows) * matrix.width**2 > _COSTLY
+        self._spaces: dict[int, _AnyStructure] = {}
         self._found: dict[int, list[Sighting]] = {}
 
     def _space(self, k: int) -> _AnyStructure:
-        if self._found.get(k):
-            return self._found[k][0].space
-        return _AnyStructure(self._structures, k, self._charge, *self._table).on(self._rows)
+        if k not in self._spaces:
+            self._spaces[k] = _AnyStructure(self._structures, k, *self._table).on_sample(self._rows, self._scale - 1)
+        return self._spaces[k]
 
     def _are_sensible(self, numbers: Array, responsibilities: Array) -> Array:
         forms, found = [self._structures[number].own_form for number in numbers], np.ones(len(numbers), bool)
@@ -123,15 +132,16 @@ class Survey:
         """The sensible survivors, best first."""
         if not len(points := points[np.isfinite(points.sum(-1))]):
             return []
-        climbers, tolerance = Climbers(space, points), _ROUGH * self.scale
+        scale = self._scale if space.matrix is self._rows else 1.0
+        climbers, tolerance, sampled = Climbers(space, points), _ROUGH * scale, self._space(space.k)
         for cycles, survivors in stages:
             moved = sum(climbers.cycle(tolerance) for _ in range(cycles))
             if not len(climbers.points):
                 return []
-            shares, order = space.responsibilities(climbers.points), np.argsort(-climbers.values)
+            shares, order = sampled.responsibilities(climbers.points), np.argsort(-climbers.values)
             order = order[self._are_sensible(space.numbers(climbers.points), shares)[order]]
             is_distinct = np.diff(climbers.values[order], prepend=np.inf) < -tolerance
-            in_reach = climbers.can_reach(climbers.values[order].max(initial=-np.inf) - self.reach)[order]
+            in_reach = climbers.can_reach(climbers.values[order].max(initial=-np.inf) - OUT_OF_REACH * scale)[order]
             climbers.keep(kept := order[is_distinct & in_reach][:survivors])
             if not moved:
                 break
@@ -145,7 +155,7 @@ class Survey:
             weighted = np.sqrt(own.responsibilities) * self._cloud.weights
             sizes = own.responsibilities @ self._cloud.weights
             shared = ((weighted @ np.sqrt(other.responsibilities).T).max(axis=1) / sizes for other in kept)
-            if len(kept) < _PARENTS and all(overlap.min() < _ALIKE for overlap in shared):
+            if len(kept) < (1 if self._is_costly else _PARENTS) and all(overlap.min() < _ALIKE for overlap in shared):
                 kept.append(own)
         return kept
 
@@ -164,12 +174,12 @@ class Survey:
         parents = self._unlike(self._found[k - 1])
         cloud, structures, starts, scouts = self._cloud, self._structures, [], []
         for own in parents:
-            starts.append(grown(cloud, own.responsibilities))
+            starts.append(grown(cloud, own.responsibilities, _FEW_SPLITS if self._is_costly else k))
             scouts += [own.structure] * len(starts[-1])
-        if parents and (free := parents[0].structure._replace(volume=VARYING)) in structures[1:]:
+        if parents and len(structures) > 1:
             for place in excesses(cloud, current := parents[0].responsibilities, CLEAR_EVIDENCE):
                 starts.append(with_another(current, place.marks(current.shape[1]))[None])
-                scouts.append(free)
+                scouts.append(parents[0].structure._replace(volume=VARYING))
         starts.append(random_starts(cloud, k, _RANDOM_STARTS, self._rng, varied=False))
         # Components that are held alike are slowest to be led astray.
         alike = [own for own in structures if VARYING not in own] or structures
@@ -199,11 +209,19 @@ class Survey:
             points = space.starts(np.ones((1, 1, len(self._rows))), np.zeros(count, int), np.arange(count))
             self._found[1] = self._race(space, points, ((1, count),))
             for k in range(2, self._most + 1):
-                if k > patience + 1 and max(map(self._best, range(k - patience, k))) < self._best() - self.reach:
+                if k > patience + 1 and max(map(self._best, range(k - patience, k))) < self._best() - self._reach:
                     break
                 self._grow(k)
             for k in range(len(self._found) - 1, 1, -1):
-                if max(self._best(k), self._best(k + 1)) > self._best() - self.reach:
+                if max(self._best(k), self._best(k + 1)) > self._best() - self._reach:
                     self._shrink(k)
         best = {(own.k, own.structure): own for own in sorted(self._sightings(), key=lambda own: own.score)}
         return sorted(best.values(), key=lambda own: -own.score)
+
+    @np.errstate(all="ignore")
+    def restructured(self, dist: Any) -> list[Sighting]:
+        """Where the clusters of this mixture lead in each structure, on all the rows."""
+        shares, count = dist.responsibilities(self._rows.values).T[None], len(self._structures)
+        with one_blas_thread():
+            points = self._space(dist.k).starts(shares, np.zeros(count, int), np.arange(count))
+            return self._race(_AnyStructure(self._structures, dist.k, *self._table), points, _RACING)

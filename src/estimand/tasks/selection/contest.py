@@ -28,7 +28,7 @@ from estimand.results.rounding import needed_resolution, zeros_are_exact
 from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import NO_MASS, anchored_uniform, doubtful_feature
 
-_NOT_CLEARLY = "does not clearly beat every simpler family; name it in candidates to rank it"
+NOT_CLEARLY = "does not clearly beat every simpler family; name it in candidates to rank it"
 
 
 def size_of(model: Distribution, dist: Distribution) -> int:
@@ -70,7 +70,7 @@ class Contest:
             self.check_not_spike(found.dist, sample)
             if self._by_default and (feature := doubtful_feature(model, found.dist)):
                 self._reserves[name] = found, sample
-                raise NoEstimateError(f"{feature} {_NOT_CLEARLY}")
+                raise NoEstimateError(f"{feature} {NOT_CLEARLY}")
             self._entries.append(Entry(name, found, self._score(found, sample)))
         except (DataError, EstimationError) as error:
             self._errors[name] = error

@@ -18,17 +18,20 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
-from estimand.methods.mixture.structures import MOST_COMPONENTS, likely_mixtures
+from estimand.methods.mixture.structures import MOST_ROTATED, likely_mixtures, most_components
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.crossval import held_out_deviance
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.table_rows import measure_of
+from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import by_name, name_of
+from estimand.tasks.selection.contest import NOT_CLEARLY
 
 _ROWS_PER_PARAMETER = 6
 _LOOKED_AT = 10_000
+_OTHERS, _TOO_FEW = "other mixtures of Normals", "there are too few rows for a mixture"
 
 
 def _default_candidates(matrix: Matrix) -> tuple[list[Distribution] | None, dict[str, str]]:
@@ -53,14 +56,17 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution] | None, dict
         return None, skipped
     mixtures = {k: Mixture(part, k=k) for k in (2, 3)}
     for k in [k for k in mixtures if matrix.total_weight < _ROWS_PER_PARAMETER * k * size]:
-        skipped[name_of(mixtures.pop(k))] = "there are too few rows for a mixture"
+        skipped[name_of(mixtures.pop(k))] = _TOO_FEW
     return [*single, *mixtures.values()], skipped
 
 
 def _for_measurements(matrix: Matrix, criterion: str, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str]]:
     """The models, each with its fit if the search for them has made it; and the reasons for leaving out others."""
     normals = [MultivariateNormal(covariance=form) for form in STRUCTURES]
-    skipped = {"other mixtures of Normals": f"no other structure, of up to {MOST_COMPONENTS} components, came near"}
+    most = most_components(matrix)
+    skipped = {_OTHERS: f"none of up to {most} components came near" if most > 1 else _TOO_FEW}
+    if matrix.width > MOST_ROTATED:
+        skipped["mixtures that tie only one of shape and orientation"] = "take too long with so many columns; name them"
     if matrix.steps is None:
         models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
     else:
@@ -69,7 +75,7 @@ def _for_measurements(matrix: Matrix, criterion: str, seed: Seed) -> tuple[dict[
     try:
         models |= {fit.model: fit for fit in likely_mixtures(matrix, seed, each_size=criterion != "bic")}
     except (DataError, EstimationError) as error:
-        skipped["other mixtures of Normals"] = str(error)
+        skipped[_OTHERS] = str(error)
     return models, skipped
 
 
@@ -118,9 +124,12 @@ def select_table(
         raise kind(f"none of the candidates could be fitted: {next(iter(errors.values()))}")
     skipped = {name: str(error) for name, error in errors.items()} | skipped
     most = max(entry.fit.n for entry in entries)
-    for name, found, _ in entries:
+    bar = min((entry.score for entry in entries if not fitted.get(entry.fit.model)), default=np.inf) - PLAUSIBLE
+    for name, found, score in entries:
         if found.n < most * (1 - 1e-12):
             skipped[name] = "it leaves out rows with missing entries, which other candidates use"
+        elif fitted.get(found.model) and most < _ROWS_PER_PARAMETER * found.n_params and score > bar:
+            skipped[name] = f"on so few rows, it {NOT_CLEARLY}"
         elif found.at_limit and any(
             not e.fit.at_limit and np.isclose(e.fit.loglik, found.loglik, 1e-9) for e in entries
         ):
