@@ -82,7 +82,7 @@ def checked_ties(parts: Sequence[Any], tied: tuple[str, ...]) -> tuple[str, ...]
         else:
             raise ValueError(
                 "volume, shape and orientation can be tied apart only if the components are one MultivariateNormal, "
-                "with nothing held, no priors and means of their own"
+                "with means of their own, nothing held and no priors. So such a model has no posterior"
             )
     for name in named:
         if not all(name in part.holes and part.given[name] == first.given[name] for part in parts):

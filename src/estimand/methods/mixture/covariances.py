@@ -79,7 +79,7 @@ def _triangles(scatter: Array) -> Array:
     return np.linalg.inv(roots / roots.diagonal(0, -2, -1)[..., None, :])
 
 
-class Spread(NamedTuple):
+class Whitening(NamedTuple):
     """For each mixture and component. Where `turns` are rotations they are in the columns' own units."""
 
     scales: Array
@@ -125,14 +125,14 @@ class Covariances:
         shapes = _pooled(scales - volumes, ties.shape) * (not ties.is_round)
         return self._joined(_pooled(volumes, ties.volume) + shapes, _pooled(turns, ties.orientation))
 
-    def spread(self, points: Array, ties: Ties) -> Spread:
+    def spread(self, points: Array, ties: Ties) -> Whitening:
         """No chart covers all rotations, so any matrix stands for the one that Gram and Schmidt make of it."""
         scales, turns = self._split(points)
         if ties.is_rotation is not False:
             turns[_rows(ties.is_rotation)] = lq(turns[_rows(ties.is_rotation)])[1]
-        return Spread(scales, turns, self._frames(turns, ties))
+        return Whitening(scales, turns, self._frames(turns, ties))
 
-    def _turns(self, scatter: Array, ties: Ties, volumes: Array, now: Spread | None) -> Array:
+    def _turns(self, scatter: Array, ties: Ties, volumes: Array, now: Whitening | None) -> Array:
         turns = np.empty(scatter.shape)
         turns[:] = self._identity
         if ties.is_triangle is not False:
@@ -149,7 +149,7 @@ class Covariances:
                 turns[rows] = turned(now.turns[rows], own, np.exp(2 * now.scales[rows]), shared)
         return turns
 
-    def _improved(self, sizes: Array, scatter: Array, ties: Ties, now: Spread | None) -> Spread:
+    def _improved(self, sizes: Array, scatter: Array, ties: Ties, now: Whitening | None) -> Whitening:
         """The best frames, then shapes, then volumes, each given the others."""
         width, ones = self._width, np.ones((*sizes.shape, 1))
         volumes = ones if now is None or ties.shape is False else np.exp(now.scales.sum(-1)[..., None] * (-2 / width))
@@ -163,9 +163,9 @@ class Covariances:
         variances = shapes * (_pooled(totals, ties.volume) / (width * _pooled(sizes[..., None], ties.volume)))
         is_regular = variances * sizes[..., None] > SINGULAR * raw
         is_regular &= variances > _COLLAPSED**2 * np.vecdot(frames, frames)
-        return Spread(-0.5 * np.log(np.where(is_regular, variances, np.nan)), turns, frames)
+        return Whitening(-0.5 * np.log(np.where(is_regular, variances, np.nan)), turns, frames)
 
-    def maximised(self, sizes: Array, scatter: Array, ties: Ties, now: Spread | None = None) -> Array:
+    def maximised(self, sizes: Array, scatter: Array, ties: Ties, now: Whitening | None = None) -> Array:
         """The M-step, or where it has no formula a step towards that from `now`. A collapse gives NaN."""
         is_iterative = now is None and np.any(ties.is_rotation | (ties.shape > ties.volume))
         for _ in range(_FIRST_ROUNDS if is_iterative else 1):
@@ -173,7 +173,7 @@ class Covariances:
         assert now is not None
         return self._joined(now.scales, now.turns)
 
-    def gradient(self, points: Array, now: Spread, sizes: Array, second: Array, ties: Ties) -> Array:
+    def gradient(self, points: Array, now: Whitening, sizes: Array, second: Array, ties: Ties) -> Array:
         """Of the M-step's objective, for mixtures of one structure."""
         pulls = np.exp(2 * now.scales)[..., None] * (now.frames @ second)
         by_turn = -pulls
@@ -183,7 +183,7 @@ class Covariances:
             by_turn = np.linalg.solve(lower.mT, np.triu(twist - twist.mT) @ now.turns)
         return self.tied(self._joined(sizes[..., None] - np.vecdot(pulls, now.frames), by_turn), ties)
 
-    def steps(self, now: Spread, ties: Ties) -> Array:
+    def steps(self, now: Whitening, ties: Ties) -> Array:
         """For one mixture, a change that one row could tell in each direction, or infinity if others give that one."""
         is_first, is_volume = (np.arange(self._k) == 0)[:, None], np.arange(self._width) == 0
         is_free = np.where(is_volume, is_first | (not ties.volume), (is_first | (not ties.shape)) & (not ties.is_round))
@@ -193,7 +193,7 @@ class Covariances:
         turns = np.where((is_first | (not ties.orientation))[..., None], np.exp(gaps), np.inf)
         return self._joined(np.where(is_free, 1.0, np.inf)[None], turns[None])[0]
 
-    def along(self, moves: Array, now: Spread, ties: Ties) -> Array:
+    def along(self, moves: Array, now: Whitening, ties: Ties) -> Array:
         """Moves in the directions that `steps` is for, as changes in the coordinates. An axis turns towards another."""
         scales, turns = self._split(moves, 0.0)
         return self.tied(self._joined(scales, turns @ now.turns if ties.is_rotation else turns), ties)

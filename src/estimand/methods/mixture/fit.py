@@ -28,7 +28,7 @@ _METHODS = ("mle", "em")
 _FOLDS = 5
 
 
-class _Rows(NamedTuple):
+class _Fitter(NamedTuple):
     """What can be done with a model and options, on one column or on the table `matrix`."""
 
     fit: Callable[[Any, MixtureOptions], Any]
@@ -88,21 +88,21 @@ def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
     return fit_univariate(model, sample, MixtureOptions(is_candidate=True))
 
 
-def _for_column(sample: Sample) -> _Rows:
+def _for_column(sample: Sample) -> _Fitter:
     def held_out(model: Any, options: MixtureOptions) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
-    return _Rows(lambda model, options: fit_univariate(model, sample, options), held_out)
+    return _Fitter(lambda model, options: fit_univariate(model, sample, options), held_out)
 
 
-def _for_table(matrix: Matrix) -> _Rows:
+def _for_table(matrix: Matrix) -> _Fitter:
     from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
 
     def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
-    return _Rows(lambda model, options: fit_joint(model, matrix, options), held_out, matrix)
+    return _Fitter(lambda model, options: fit_joint(model, matrix, options), held_out, matrix)
 
 
 class _Sizes:
@@ -117,12 +117,12 @@ class _Sizes:
     def best(self) -> Entry | None:
         return min(self.entries.values(), key=lambda own: np.nan_to_num(own.score, nan=np.inf), default=None)
 
-    def _entry(self, k: int, rows: _Rows, **changes: Any) -> Entry:
+    def _entry(self, k: int, rows: _Fitter, **changes: Any) -> Entry:
         fit = rows.fit(sized := self._model.with_size(k), options := self._options._replace(**changes))
         score = rows.held_out(sized, options) if self._criterion == "cv" else getattr(fit, self._criterion)
         return Entry(f"k={k}", fit, score)
 
-    def enter(self, k: int, rows: _Rows, guess: Any = None, has_lost: bool = False) -> None:
+    def enter(self, k: int, rows: _Fitter, guess: Any = None, has_lost: bool = False) -> None:
         """Once a further component has lost clearly, still more get a short search, unless that comes close."""
         bar = np.inf if self.best is None else self.best.score + PLAUSIBLE
         has_lost = has_lost or any(own.score > bar for own in list(self.entries.values())[-1:])
@@ -140,7 +140,7 @@ class _Sizes:
         return Ranking([self.entries[k] for k in sorted(self.entries)], skipped, self._criterion)
 
 
-def _choose(model: Any, rows: _Rows, criterion: str, options: MixtureOptions) -> Any:
+def _choose(model: Any, rows: _Fitter, criterion: str, options: MixtureOptions) -> Any:
     """On a long table, Normal components of a number that cannot win are left until the ranking is asked for."""
     sizes, guess, matrix = _Sizes(model, criterion, options), None, rows.matrix
     if matrix is not None and criterion == "bic" and options.starts is None and getattr(model, "structure", None):

@@ -13,7 +13,7 @@ from estimand.data.source import COPY_LIMIT
 from estimand.engine.em import EMStep
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import Structure
-from estimand.methods.mixture.covariances import Covariances, Spread, Ties
+from estimand.methods.mixture.covariances import Covariances, Ties, Whitening
 from estimand.methods.mixture.joint_space import JointSpace, Sums, add
 from estimand.methods.mixture.space import shares
 from estimand.numerics.linalg import Factor
@@ -44,7 +44,7 @@ def _log_joint(deviations: Array, whiteners: Array, constants: Array) -> Array:
     return constants[..., None] - 0.5 * np.einsum("skdn,skdn->skn", z, z)
 
 
-class _Members(NamedTuple):
+class _Normals(NamedTuple):
     """A stack of mixtures, standardised. `constants` are the logs of weight times peak density."""
 
     means: Array
@@ -76,23 +76,23 @@ class GaussianSpace(JointSpace):
     def _ties(self, points: Array) -> Ties:
         return self._only_ties
 
-    def _unpack(self, points: Array, ties: Ties) -> tuple[Array, Spread, _Members]:
+    def _unpack(self, points: Array, ties: Ties) -> tuple[Array, Whitening, _Normals]:
         """The log weights come first."""
         log_weights, spread = self._log_weights(points), self._covariances.spread(points[:, self._own], ties)
         means = points[:, self._odds : self._own.start].reshape(-1, self.k, self.width)
         whiteners, constants = spread.whiteners, log_weights + spread.scales.sum(-1) - self._log_unit.sum()
         if self._rounding is not None:
             constants -= np.square(whiteners).sum(-2) @ self._rounding / 2
-        return log_weights, spread, _Members(means, whiteners, constants)
+        return log_weights, spread, _Normals(means, whiteners, constants)
 
     def _tied(self, points: Array) -> Array:
         """A step along a gradient may let the copies of what is tied drift apart, though no EM step does."""
         return np.hstack([points[:, : self._own.start], self._covariances.tied(points[:, self._own], self._only_ties)])
 
-    def _triangular(self, members: _Members) -> _Members:
+    def _triangular(self, members: _Normals) -> _Normals:
         return members._replace(whiteners=lower_whiteners(members[1])) if self._covariances.has_rotations else members
 
-    def _pack(self, sizes: Array, means: Array, scatter: Array, ties: Ties, now: Spread | None = None) -> Array:
+    def _pack(self, sizes: Array, means: Array, scatter: Array, ties: Ties, now: Whitening | None = None) -> Array:
         own = self._covariances.maximised(sizes, scatter, ties, now)
         return np.concatenate([self._odds_from(sizes), means.reshape(len(means), -1), own], axis=1)
 
@@ -202,7 +202,7 @@ class GaussianSpace(JointSpace):
         )
         return *sums, first / scale, (lower + np.tril(lower, -1).mT) / np.outer(scale, scale)
 
-    def _sums(self, members: _Members) -> Sums:
+    def _sums(self, members: _Normals) -> Sums:
         """The log-likelihood, and each component's weight and first two moments about its mean."""
         means, whiteners, _ = members
         if (not self._compiled or (len(means) > 1 and self.width >= _WIDE)) and self._can_use_products(

@@ -8,12 +8,12 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError, EstimationError
-from estimand.families.multivariate.structure import ALL_STRUCTURES, Structure
+from estimand.families.multivariate.structure import ALL_STRUCTURES, VARYING, Structure
 from estimand.methods.mixture.joint import searched_rows
 from estimand.methods.mixture.joint_result import fit_joint
 from estimand.methods.mixture.room import leaves_room
 from estimand.methods.mixture.search import MixtureOptions
-from estimand.methods.mixture.survey import OUT_OF_REACH, Sighting, Survey, mixture_of
+from estimand.methods.mixture.survey import OUT_OF_REACH, MixtureSurvey, Sighting, best_of_each, mixture_of
 from estimand.numerics.types import Seed
 
 # With fewer rows for each, components can join the dots, and BIC does not see through that.
@@ -33,17 +33,16 @@ def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOption
     return []
 
 
-def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions, each_size: bool) -> Iterator[Any]:
-    for place, own in enumerate(sightings):
-        is_near = place < _MOST_FINALISTS and own.score > sightings[0].score - OUT_OF_REACH
-        if is_near or (each_size and all(other.k != own.k for other in sightings[:place])):
+def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions) -> Iterator[Any]:
+    for own in sightings[:_MOST_FINALISTS]:
+        if own.score > sightings[0].score - OUT_OF_REACH:
             yield from _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True))
 
 
-def _growing(survey: Survey, matrix: Matrix, dist: Any, options: MixtureOptions) -> Iterator[Any]:
+def _growing(survey: MixtureSurvey, matrix: Matrix, dist: Any, options: MixtureOptions) -> Iterator[Any]:
     """Fits to all the rows, from this mixture on. Those that were not surveyed may hold a rare or faint cluster."""
     least = np.inf
-    while fits := list(_finalists(matrix, survey.restructured(dist), options, False)):
+    while fits := list(_finalists(matrix, survey.restructured(dist), options)):
         yield from fits
         best = min(fits, key=lambda fit: fit.bic)
         if best.bic > least or dist.k == _MOST_COMPONENTS or not leaves_room(best, matrix, options.seed):
@@ -57,21 +56,20 @@ def most_components(matrix: Matrix) -> int:
     return int(np.clip(matrix.total_weight // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
 
 
-def likely_mixtures(matrix: Matrix, seed: Seed, each_size: bool = False) -> list[Any]:
-    """The fits of two or more components that have the best BIC. With `each_size`, also the best of each size."""
-    structures = [own for own in ALL_STRUCTURES if matrix.width <= MOST_ROTATED or not own.needs_axes]
-    survey = Survey(matrix, structures, most := most_components(matrix), _SURVEYED_ROWS, seed)
-    sightings, options, fits = survey.run(_PATIENCE), MixtureOptions(seed=seed, is_candidate=True), []
-    if any(own.structure.n_params(own.k, matrix.width) > len(matrix) for own in sightings[:1]):
+def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
+    """The fits of two or more components that have the best BIC."""
+    width, most, options = matrix.width, most_components(matrix), MixtureOptions(seed=seed, is_candidate=True)
+    structures = [own for own in ALL_STRUCTURES if width <= MOST_ROTATED or not own.needs_axes]
+    survey = MixtureSurvey(matrix, structures, most, _SURVEYED_ROWS, seed)
+    if not (sightings := survey.run(_PATIENCE)):
+        return []
+    if not survey.is_whole:
+        return [fit for fit in _growing(survey, matrix, sightings[0].dist, options) if fit.dist.k > 1]
+    if sightings[0].structure.n_params(sightings[0].k, width) > len(matrix):
         # Components that cost so much are few. They end the survey before many cheap ones have had their turn.
-        cheaper = [own for own in structures if own.orientation < sightings[0].structure.orientation]
-        sightings += Survey(matrix, cheaper, most, _SURVEYED_ROWS, seed).run(_PATIENCE) if cheaper else []
-        sightings.sort(key=lambda own: -own.score)
-    if survey.is_whole or each_size:
-        fits += _finalists(matrix, [own for own in sightings if own.k > 1], options, each_size)
-    if sightings and not survey.is_whole:
-        fits += _growing(survey, matrix, sightings[0].dist, options)
-    return list({fit.model: fit for fit in sorted(fits, key=lambda fit: fit.loglik) if fit.dist.k > 1}.values())
+        cheap = [own for own in structures if own.orientation != VARYING and own.n_params(1, width) < len(matrix)]
+        sightings += MixtureSurvey(matrix, cheap, most, _SURVEYED_ROWS, seed).run(_PATIENCE)
+    return list(_finalists(matrix, best_of_each(own for own in sightings if own.k > 1), options))
 
 
 def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
@@ -79,5 +77,5 @@ def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
     most = min(model.k[-1], _MOST_COMPONENTS)
     if len(matrix) < 4 * (size := searched_rows(most, matrix.width)):
         return None
-    survey = Survey(matrix, [Structure.of(model)], most, size, seed)
+    survey = MixtureSurvey(matrix, [Structure.of(model)], most, size, seed)
     return next((own.dist for own in survey.run(patience=1) if own.k in model.k), None)

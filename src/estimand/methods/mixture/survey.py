@@ -1,6 +1,6 @@
 """A quick look at Gaussian mixtures of many sizes and structures, to find the few that are worth fitting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -96,7 +96,13 @@ class Sighting(NamedTuple):
         return self.space.dist(self.point)
 
 
-class Survey:
+def best_of_each(sightings: Iterable[Sighting]) -> list[Sighting]:
+    """The best of each size and structure, best first."""
+    best = {(own.k, own.structure): own for own in sorted(sightings, key=lambda own: own.score)}
+    return sorted(best.values(), key=lambda own: -own.score)
+
+
+class MixtureSurvey:
     """Each size starts from the best of the size below, and all the structures climb as one stack."""
 
     def __init__(self, matrix: Matrix, structures: Sequence[Structure], most: int, size: int, seed: Seed) -> None:
@@ -200,10 +206,7 @@ class Survey:
 
     @np.errstate(all="ignore")
     def run(self, patience: int) -> list[Sighting]:
-        """The best of each size and structure that stayed in a race, best first.
-
-        It ends after `patience` sizes in a row that are out of reach of the best.
-        """
+        """The optima that stayed in a race. It ends after `patience` sizes in a row are out of reach of the best."""
         with one_blas_thread():
             space, count = self._space(1), len(self._structures)
             points = space.starts(np.ones((1, 1, len(self._rows))), np.zeros(count, int), np.arange(count))
@@ -215,8 +218,7 @@ class Survey:
             for k in range(len(self._found) - 1, 1, -1):
                 if max(self._best(k), self._best(k + 1)) > self._best() - self._reach:
                     self._shrink(k)
-        best = {(own.k, own.structure): own for own in sorted(self._sightings(), key=lambda own: own.score)}
-        return sorted(best.values(), key=lambda own: -own.score)
+        return best_of_each(self._sightings())
 
     @np.errstate(all="ignore")
     def restructured(self, dist: Any) -> list[Sighting]:

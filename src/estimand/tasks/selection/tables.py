@@ -60,7 +60,7 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution] | None, dict
     return [*single, *mixtures.values()], skipped
 
 
-def _for_measurements(matrix: Matrix, criterion: str, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str]]:
+def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str]]:
     """The models, each with its fit if the search for them has made it; and the reasons for leaving out others."""
     normals = [MultivariateNormal(covariance=form) for form in STRUCTURES]
     most = most_components(matrix)
@@ -73,7 +73,7 @@ def _for_measurements(matrix: Matrix, criterion: str, seed: Seed) -> tuple[dict[
         models = dict.fromkeys(Mixture(part, k=1) for part in normals)
         skipped["MultivariateT"] = "does not take columns as rounded, as these tied values need"
     try:
-        models |= {fit.model: fit for fit in likely_mixtures(matrix, seed, each_size=criterion != "bic")}
+        models |= {fit.model: fit for fit in likely_mixtures(matrix, seed)}
     except (DataError, EstimationError) as error:
         skipped[_OTHERS] = str(error)
     return models, skipped
@@ -97,7 +97,7 @@ def select_table(
     fitted: dict[Distribution, Any] = {}
     if models is None:
         matrix = as_rounded(matrix.kept(), only_if_coarse=True)
-        fitted, others = _for_measurements(matrix, criterion, seed)
+        fitted, others = _for_measurements(matrix, seed)
         models, skipped = list(fitted), others | skipped
     _check_candidates(models, criterion)
     entries, errors = [], {}
