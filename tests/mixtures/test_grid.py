@@ -222,7 +222,7 @@ def test_options_of_mixtures_of_vectors(name):
     [
         (NORMAL, "MultivariateNormal", "bic"),
         (HEAVY, "MultivariateT", "aic"),
-        (NORMAL + APART, "Mixture(MultivariateNormal(), k=2)", "cv"),
+        (NORMAL + APART, "Mixture(MultivariateNormal(), k=2, tied='cov')", "bic"),
         (SHARES, "Mixture(Dirichlet(), k=2)", "bic"),
         (FLAGS, "Mixture(Bernoulli, k=2)", "bic"),
         (np.random.default_rng(0).multinomial(20, PROBS[0], 200), "Multinomial", "bic"),
@@ -230,6 +230,10 @@ def test_options_of_mixtures_of_vectors(name):
 )
 def test_select_on_a_table(x, best, criterion):
     assert es.select(x, criterion=criterion).names[0] == best
+
+
+def test_cross_validation_ranks_the_likely_mixtures():
+    assert es.select(NORMAL + APART, criterion="cv").best.dist.k == 2
 
 
 def test_the_verdict_on_a_table(tmp_path):

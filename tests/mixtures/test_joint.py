@@ -124,7 +124,7 @@ def test_chooses_the_number_of_components(faithful):
 def test_refusals():
     x = RNG(0).normal(size=(50, 2))
     with pytest.raises(es.NoEstimateError, match="column 2 is constant"):
-        es.fit(GAUSSIAN, np.c_[x, np.full(50, 0.1)])
+        es.fit(es.Mixture(es.MultivariateT(), k=2), np.c_[x, np.full(50, 0.1)])
     with pytest.raises(es.NoEstimateError, match="column 2"):
         es.fit(GAUSSIAN, np.c_[x, x.sum(1)])
     with pytest.raises(es.DataError, match="at least 3 distinct rows"):

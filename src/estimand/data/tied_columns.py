@@ -44,7 +44,7 @@ def as_rounded(matrix: Matrix, only_if_coarse: bool = False) -> Matrix:
         return gaps.min(axis=1, where=(gaps > 0) & (block.frequencies > 0), initial=np.inf)
 
     if is_flat.any():
-        steps[is_flat] = matrix.fold(nearest, np.minimum)
+        steps[is_flat] = matrix.fold(nearest, lambda a, b: np.minimum(a, b))
         # A constant column tells no row from another, so any step will do. It takes that of the others, or their range.
         others = steps[(steps > 0) & (steps < np.inf)]
         others = others if len(others) else (np.fmax.reduce(columns, axis=1) - lowest)[~is_flat]

@@ -5,7 +5,7 @@ gives the volume, and the rest of them the shape. Every component has its own co
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,9 +98,9 @@ class Covariances:
         """The columns have been divided by `scale`, which spheres and rotations must undo."""
         self._k, self._width, self._identity = k, len(scale), np.eye(len(scale))
         self._units = scale / np.exp(np.log(scale).mean())
-        *_, has_triangles, self.has_rotations = Ties.table(structures).any(axis=1).tolist()
+        has_triangles, self.has_rotations = map(bool, Ties.table(structures)[-2:].any(axis=1))
         self.is_diagonal = not (has_triangles or self.has_rotations)
-        self._entries = np.nonzero(np.tri(len(scale), k=-1) * has_triangles + self.has_rotations)
+        self._entries: Any = np.nonzero(np.tri(len(scale), k=-1) * has_triangles + self.has_rotations)
 
     def _split(self, points: Array, diagonal: float = 1.0) -> tuple[Array, Array]:
         shape = len(points), self._k, self._width

@@ -65,7 +65,7 @@ class GaussianSpace(JointSpace):
         self._covariances = Covariances(structures := self._structures(), self.k, scale)
         self._table, self._own = Ties.table(structures), slice(self._odds + self.k * self.width, None)
         self._only_ties = Ties.of(self._table)
-        self._entries = np.nonzero((np.eye if self._covariances.is_diagonal else np.tri)(self.width))
+        self._entries: Any = np.nonzero((np.eye if self._covariances.is_diagonal else np.tri)(self.width))
         self._on_diagonal = np.equal(*self._entries)
         self._log_unit = np.log(scale) + LOG_SQRT_2PI
         self._compiled = matrix.size * self.k >= COMPILED_FROM

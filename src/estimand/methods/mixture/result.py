@@ -80,7 +80,7 @@ class MixtureResult(FitByEM[Mixed_co]):
     start: Any = None
 
     @cached_property
-    def ranking(self) -> "Ranking | None":  # type: ignore[override]
+    def ranking(self) -> "Ranking | None":
         """The fits with every number of components, where the model left that to choose."""
         return self.rank_sizes and self.rank_sizes()
 

@@ -9,11 +9,17 @@ import numpy as np
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError, EstimationError
 from estimand.families.multivariate.structure import ALL_STRUCTURES, VARYING, Structure
-from estimand.methods.mixture.joint import searched_rows
+from estimand.methods.mixture.cloud import excesses
+from estimand.methods.mixture.joint import UNDERSTATED, cloud_of, most_scanned, searched_rows
 from estimand.methods.mixture.joint_result import fit_joint
-from estimand.methods.mixture.room import leaves_room
+from estimand.methods.mixture.normality import hides_a_pair
 from estimand.methods.mixture.search import MixtureOptions
+from estimand.methods.mixture.space import shares
+from estimand.methods.mixture.subsample import pool_with_worst
 from estimand.methods.mixture.survey import OUT_OF_REACH, MixtureSurvey, Sighting, best_of_each, mixture_of
+from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
+from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
 
 # With fewer rows for each, components can join the dots, and BIC does not see through that.
@@ -23,6 +29,23 @@ MOST_ROTATED = 32
 _SURVEYED_ROWS, _MOST_FINALISTS = 3000, 4
 # BIC can rise for this many sizes and then fall, as it does on a grid of clusters.
 _PATIENCE = 3
+
+
+def _misses_a_peak(fit: Any, matrix: Matrix, seed: Seed) -> bool:
+    dist = fit.dist
+    pool = pool_with_worst(matrix, most_scanned(matrix), dist.logpdf, own_rng(seed))
+    cloud = cloud_of(fit.model, pool, dist.mean, dist.sd, False, None)
+    charge = fit.n_params / dist.k * np.log(fit.n) / 2
+    places = excesses(cloud, shares(dist.joint_columns(pool.values.T))[0], CLEAR_EVIDENCE)
+    return any(UNDERSTATED * place.gain > charge for place in places)
+
+
+@np.errstate(all="ignore")
+def leaves_room(fit: Any, matrix: Matrix, seed: Seed) -> bool:
+    """Whether a further component might repay what BIC charges for it. That is far quicker to test than to fit."""
+    with one_blas_thread():
+        is_testable = not matrix.has_gaps and matrix.steps is None
+        return not is_testable or hides_a_pair(fit.dist, matrix) or _misses_a_peak(fit, matrix, seed)
 
 
 def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOptions) -> list[Any]:

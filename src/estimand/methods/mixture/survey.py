@@ -189,7 +189,7 @@ class MixtureSurvey:
         starts.append(random_starts(cloud, k, _RANDOM_STARTS, self._rng, varied=False))
         # Components that are held alike are slowest to be led astray.
         alike = [own for own in structures if VARYING not in own] or structures
-        scouts += [own[self._rng.integers(len(own))] for own in [alike, structures] * (_RANDOM_STARTS // 2)]
+        scouts += [own[int(self._rng.integers(len(own)))] for own in [alike, structures] * (_RANDOM_STARTS // 2)]
         self._enter(k, np.concatenate(starts), scouts)
 
     def _shrink(self, k: int) -> None:

@@ -79,6 +79,11 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
     return models, skipped
 
 
+def _is_called_for(mixture: Any, simple_bic: float) -> bool:
+    """The best of many mixtures gains by chance, which only BIC allows for, and on few rows not even that."""
+    return mixture.bic < simple_bic - PLAUSIBLE * (mixture.n < _ROWS_PER_PARAMETER * mixture.n_params)
+
+
 def _check_candidates(models: list[Distribution], criterion: str) -> None:
     for model in models:
         if isinstance(model, Nonparametric) and criterion != "cv":
@@ -124,12 +129,12 @@ def select_table(
         raise kind(f"none of the candidates could be fitted: {next(iter(errors.values()))}")
     skipped = {name: str(error) for name, error in errors.items()} | skipped
     most = max(entry.fit.n for entry in entries)
-    bar = min((entry.score for entry in entries if not fitted.get(entry.fit.model)), default=np.inf) - PLAUSIBLE
-    for name, found, score in entries:
+    simple = min((own.fit.bic for own in entries if fitted and not fitted[own.fit.model]), default=np.inf)
+    for name, found, _ in entries:
         if found.n < most * (1 - 1e-12):
             skipped[name] = "it leaves out rows with missing entries, which other candidates use"
-        elif fitted.get(found.model) and most < _ROWS_PER_PARAMETER * found.n_params and score > bar:
-            skipped[name] = f"on so few rows, it {NOT_CLEARLY}"
+        elif fitted.get(found.model) and not _is_called_for(found, simple):
+            skipped[name] = f"it {NOT_CLEARLY}"
         elif found.at_limit and any(
             not e.fit.at_limit and np.isclose(e.fit.loglik, found.loglik, 1e-9) for e in entries
         ):
