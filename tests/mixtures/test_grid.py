@@ -58,6 +58,12 @@ KINDS = {
         twice(MVN(), tied="cov", weights=[0.5, 0.5]),
         twice(MVN(), tied="cov", weights=es.Dirichlet([30, 30])),
     ),
+    "mixture of one orientation": Kind(
+        twice(MVN(), tied="orientation"),
+        np.where(np.arange(2 * N).reshape(N, 2) % 11 == 0, np.nan, NORMAL + APART),
+        twice(MVN(), tied="orientation", weights=[0.5, 0.5]),
+        twice(MVN(), tied="orientation", weights=es.Dirichlet([30, 30])),
+    ),
     "t mixture": Kind(
         twice(es.MultivariateT(), tied="df"),
         HEAVY + 2 * APART,

@@ -159,6 +159,8 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
         raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same weights")
     if measure_of(restricted.dist) != measure_of(full.dist):
         raise ValueError(f"one fit is of {measure_of(restricted.dist)} and the other of {measure_of(full.dist)}")
+    if restricted.is_rounded != full.is_rounded:
+        raise ValueError("only one of the fits takes tied columns as rounded; for one Normal, fit a Mixture with k=1")
     if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small, large = restricted.model, full.model

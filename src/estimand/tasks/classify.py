@@ -29,12 +29,12 @@ from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.knn import KNN, TIE, radius_holding
-from estimand.families.mixture import JointMixture, likeliest, normalised
+from estimand.families.mixture import likeliest, normalised
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
-from estimand.families.multivariate.structure import are_blank_normals
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
+from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for
 from estimand.methods.vectors.result import fit_pooled
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -350,11 +350,9 @@ def classifier(
 
 def _rounded_if_needed(fit_classes: Callable[[Matrix], _Fits], table: Matrix, models: list[Any]) -> _Fits:
     """Densities compare fairly only if every class takes the same columns as rounded, and to the same steps."""
-    can_round = all(are_blank_normals(getattr(one, "components", [one]), getattr(one, "tied", ())) for one in models)
-    if not can_round or table.dtype.kind not in "biuf":
+    if not all(map(can_round, models)) or table.dtype.kind not in "biuf":
         return fit_classes(table)
-    if any(isinstance(one, JointMixture) for one in models):
-        table = as_rounded(table, only_if_coarse=True)
+    table = ready_for(models, table)
     try:
         fits = fit_classes(table)
         if table.steps is not None or not any(found.is_rounded for found in fits.values()):
@@ -385,7 +383,7 @@ def _class_fits(model: Any, classes: Array, members: list[Array], tied: str | No
 
 def _fit_class(model: Distribution, rows: Matrix) -> Any:
     if isinstance(model, Multivariate) and not isinstance(model, Nonparametric):
-        return fit_model(model, rows)
+        return fit_model(honouring_steps(model, rows), rows)
     x = rows.values
     named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x
     return fit_model(model, x[:, 0] if rows.width == 1 else named, weights=rows.given_weights)

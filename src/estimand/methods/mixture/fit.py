@@ -65,9 +65,9 @@ def fit_mixture(
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
-        from estimand.methods.mixture.joint_result import ready_for
+        from estimand.methods.mixture.rounded import ready_for
 
-        rows = _for_table(ready_for(model, read_for(model, data, weights)))
+        rows = _for_table(ready_for([model], read_for(model, data, weights)))
     else:
         if isinstance(model, JointMixture):
             raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")

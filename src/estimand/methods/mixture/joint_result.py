@@ -10,10 +10,10 @@ from scipy import special
 from estimand.data.matrix import Block, Matrix
 from estimand.data.tied_columns import as_rounded
 from estimand.errors import DataError, NoEstimateError
-from estimand.families.multivariate.structure import are_blank_normals
 from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
+from estimand.methods.mixture.rounded import can_round
 from estimand.methods.mixture.search import MixtureOptions, centre_of
 from estimand.methods.mixture.space import shares
 from estimand.numerics.solution import Taylor
@@ -29,21 +29,12 @@ _MOST_COLUMNS_SHOWN = 8
 _UNSETTLED = "other values of the parameters fit as well, so they have no standard errors; use fewer components"
 
 
-def ready_for(model: Any, matrix: Matrix) -> Matrix:
-    """The rows, with their tied columns taken as rounded if Normal components would shrink onto a common value."""
-    return as_rounded(matrix, only_if_coarse=True) if _can_round(model) else matrix.rounded(None)
-
-
-def _can_round(model: Any) -> bool:
-    return are_blank_normals(model.components, model.tied)
-
-
 @np.errstate(all="ignore")
 def fit_joint(model: Any, matrix: Matrix, options: MixtureOptions, relabel: bool = True) -> "JointMixtureFit":
     try:
         solution = solve_joint(model, matrix, options, relabel)
     except NoEstimateError:
-        if not _can_round(model) or (rounded := as_rounded(matrix)) is matrix:
+        if not can_round(model) or (rounded := as_rounded(matrix)) is matrix:
             raise
         solution = solve_joint(model, matrix := rounded, options, relabel)
     return JointMixtureFit(model, matrix, solution, options)

@@ -18,6 +18,7 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
+from estimand.methods.mixture.rounded import honouring_steps, ready_for
 from estimand.methods.mixture.structures import MOST_ROTATED, likely_mixtures, most_components
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
@@ -67,11 +68,7 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
     skipped = {_OTHERS: f"none of up to {most} components came near" if most > 1 else _TOO_FEW}
     if matrix.width > MOST_ROTATED:
         skipped["mixtures that tie only one of shape and orientation"] = "take too long with so many columns; name them"
-    if matrix.steps is None:
-        models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
-    else:
-        models = dict.fromkeys(Mixture(part, k=1) for part in normals)
-        skipped["MultivariateT"] = "does not take columns as rounded, as these tied values need"
+    models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
     try:
         models |= {fit.model: fit for fit in likely_mixtures(matrix, seed)}
     except (DataError, EstimationError) as error:
@@ -104,6 +101,8 @@ def select_table(
         matrix = as_rounded(matrix.kept(), only_if_coarse=True)
         fitted, others = _for_measurements(matrix, seed)
         models, skipped = list(fitted), others | skipped
+    else:
+        matrix = ready_for(models, matrix)
     _check_candidates(models, criterion)
     entries, errors = [], {}
     with progress(len(models), "fitting") as advance:
@@ -112,7 +111,7 @@ def select_table(
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
                 if isinstance(model, Nonparametric):
                     return fit_model(model, rows.values, weights=rows.given_weights)
-                return fit_model(model, rows)
+                return fit_model(honouring_steps(model, rows), rows)
 
             try:
                 if (found := fitted.get(model) or fit_one(matrix)).dist.dim != matrix.width:
@@ -129,7 +128,7 @@ def select_table(
         raise kind(f"none of the candidates could be fitted: {next(iter(errors.values()))}")
     skipped = {name: str(error) for name, error in errors.items()} | skipped
     most = max(entry.fit.n for entry in entries)
-    simple = min((own.fit.bic for own in entries if fitted and not fitted[own.fit.model]), default=np.inf)
+    simple = min((own.fit.bic for own in entries if fitted and not fitted.get(own.fit.model)), default=np.inf)
     for name, found, _ in entries:
         if found.n < most * (1 - 1e-12):
             skipped[name] = "it leaves out rows with missing entries, which other candidates use"
