@@ -187,10 +187,10 @@ def test_select_prefers_heavy_tails_to_clusters():
     assert es.select(es.MultivariateT(4, [0, 0], np.eye(2) + 1).sample(500, seed=0)).names[0] == "MultivariateT"
 
 
-@pytest.mark.parametrize(("count", "centre", "sd"), [(40, 25.0, 1.0), (150, 0.7, 0.05), (5000, 1.3, 1.0)])
+@pytest.mark.parametrize(("count", "centre", "sd"), [(20, 25.0, 1.0), (60, 0.7, 0.05), (2000, 1.5, 1.0)])
 def test_a_long_table_hides_no_rare_narrow_or_overlapping_cluster(count, centre, sd):
     rng = RNG(0)
-    x = rng.normal(size=(20_000, 3)) + 12 * (np.arange(20_000) % 2)[:, None] * [1, -1, 0]
+    x = rng.normal(size=(8000, 3)) + 12 * (np.arange(8000) % 2)[:, None] * [1, -1, 0]
     x = rng.permutation(np.r_[x, rng.normal(centre, sd, (count, 3))])
     assert es.select(x).best.dist.k == es.fit(es.Mixture(MVN(), k=range(1, 5)), x).dist.k == 3
 

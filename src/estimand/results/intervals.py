@@ -122,7 +122,7 @@ def normal_level(level: float, df: float) -> float:
 def wald_ends(value: Any, half: Any, scale: Constraint) -> tuple[Any, Any]:
     """Symmetric in the value's unconstrained coordinate, and for a matrix in the logarithm of its diagonal."""
     if isinstance(scale, PositiveDefinite):
-        ends = [np.where(np.eye(len(value)), value * np.exp(step / value), value + step) for step in (-half, half)]
+        ends = [np.where(np.eye(len(value.T)), value * np.exp(step / value), value + step) for step in (-half, half)]
     elif scale.bounded:
         centre = scale.to_real(value := np.asarray(value, float))
         steps = half / np.exp(scale.log_stretch(centre))

@@ -122,10 +122,11 @@ class _Sizes:
         score = rows.held_out(sized, options) if self._criterion == "cv" else getattr(fit, self._criterion)
         return Entry(f"k={k}", fit, score)
 
-    def enter(self, k: int, rows: _Fitter, guess: Any = None, has_lost: bool = False) -> None:
+    def enter(self, k: int, rows: _Fitter, guess: Any = None) -> None:
         """Once a further component has lost clearly, still more get a short search, unless that comes close."""
         bar = np.inf if self.best is None else self.best.score + PLAUSIBLE
-        has_lost = has_lost or any(own.score > bar for own in list(self.entries.values())[-1:])
+        fewer = max((own for own in self.entries if own < k), default=None)
+        has_lost = fewer is not None and self.entries[fewer].score > bar and k > self.best.fit.model.k  # type: ignore[union-attr]
         try:
             found = self._entry(k, rows, is_brief=True) if has_lost and self._options.starts is None else None
             self.entries[k] = found if found and found.score > bar else self._entry(k, rows, guess=guess)
@@ -135,7 +136,7 @@ class _Sizes:
     def ranking(self, fit: Any) -> Ranking:
         for k in sorted(set(self._model.k) - self.entries.keys() - self.errors.keys()):
             with np.errstate(all="ignore"):
-                self.enter(k, _for_table(fit.fitted_table), has_lost=k > fit.model.k)
+                self.enter(k, _for_table(fit.fitted_table))
         skipped = {f"k={k}": str(error) for k, error in sorted(self.errors.items())}
         return Ranking([self.entries[k] for k in sorted(self.entries)], skipped, self._criterion)
 
@@ -144,17 +145,25 @@ def _choose(model: Any, rows: _Fitter, criterion: str, options: MixtureOptions) 
     """On a long table, Normal components of a number that cannot win are left until the ranking is asked for."""
     sizes, guess, matrix = _Sizes(model, criterion, options), None, rows.matrix
     if matrix is not None and criterion == "bic" and options.starts is None and getattr(model, "structure", None):
-        from estimand.methods.mixture.structures import first_contender, leaves_room
+        from estimand.methods.mixture.structures import first_contender, leaves_doubt
 
         guess = first_contender(model, matrix, options.seed)
+    first = 0 if guess is None else model.k.index(guess.k)
+
+    def is_settled(k: int) -> bool:
+        leads = guess is not None and sizes.best is sizes.entries.get(k, False)
+        return leads and not leaves_doubt(sizes.entries[k].fit, matrix, options.seed)  # type: ignore[arg-type]
+
     with progress(len(model.k), "components") as advance:
-        for k in model.k:
-            if guess is None or k >= guess.k:
-                sizes.enter(k, rows, guess if guess and k == guess.k else None)
-                is_leader = guess and k < model.k[-1] and sizes.best is sizes.entries.get(k, False)
-                if is_leader and not leaves_room(sizes.entries[k].fit, matrix, options.seed):  # type: ignore[arg-type]
-                    break
+        for k in model.k[first:]:
+            sizes.enter(k, rows, guess if k == model.k[first] else None)
             advance(1)
+            if is_settled(k):
+                break
+        else:
+            for k in reversed(model.k[:first]):
+                if sizes.best is None or sizes.best.fit.model.k == min(sizes.entries):
+                    sizes.enter(k, rows)
     if sizes.best is None:
         raise next(iter(sizes.errors.values()))
     best = sizes.best.fit

@@ -1,4 +1,4 @@
-"""A score test of whether each Normal component of a mixture is one cluster, and not two."""
+"""A score test of whether each Normal component of a mixture is one cluster: neither two, nor chance."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from scipy import special
 
 from estimand.data.matrix import Block, Matrix
 from estimand.methods.mixture.joint_space import Sums, add
+from estimand.methods.mixture.multistart import CHANCE
 from estimand.methods.mixture.space import shares
 from estimand.numerics.types import Array
 
@@ -28,8 +29,8 @@ def _moments(columns: Array, part: Any, shares: Array, weights: Array) -> Sums:
     return own.sum(), own @ shares[rows], second, third, fourth
 
 
-def hides_a_pair(dist: Any, matrix: Matrix) -> bool:
-    """Whether some component may have the wrong spread, or be too skewed or too flat. Rows must be complete."""
+def has_doubtful_component(dist: Any, matrix: Matrix) -> bool:
+    """Whether one has the wrong spread, is skewed or flat, or is too faint to tell. Rows must be complete."""
 
     def summarise(block: Block) -> Sums:
         columns = np.ascontiguousarray(block.columns)
@@ -46,4 +47,5 @@ def hides_a_pair(dist: Any, matrix: Matrix) -> bool:
         uneven + traces**2 / (8 * width * (width + 2)),
     ]
     chances = special.chdtrc([[entries], [width], [entries]], np.array(statistics) / kept)
-    return not (chances.min() * chances.size > _SIGNIFICANCE and np.all(kept > _DISTINCT * sizes))
+    is_clear = (kept > _DISTINCT * sizes) & (kept > 2 * entries + CHANCE)
+    return not (chances.min() * chances.size > _SIGNIFICANCE and is_clear.all())

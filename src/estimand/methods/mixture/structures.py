@@ -12,7 +12,7 @@ from estimand.families.multivariate.structure import ALL_STRUCTURES, VARYING, St
 from estimand.methods.mixture.cloud import excesses
 from estimand.methods.mixture.joint import UNDERSTATED, cloud_of, most_scanned, searched_rows
 from estimand.methods.mixture.joint_result import fit_joint
-from estimand.methods.mixture.normality import hides_a_pair
+from estimand.methods.mixture.normality import has_doubtful_component
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.space import shares
 from estimand.methods.mixture.subsample import pool_with_worst
@@ -41,11 +41,11 @@ def _misses_a_peak(fit: Any, matrix: Matrix, seed: Seed) -> bool:
 
 
 @np.errstate(all="ignore")
-def leaves_room(fit: Any, matrix: Matrix, seed: Seed) -> bool:
-    """Whether a further component might repay what BIC charges for it. That is far quicker to test than to fit."""
+def leaves_doubt(fit: Any, matrix: Matrix, seed: Seed) -> bool:
+    """Whether a component more or less might have a better BIC. That is far quicker to test than to fit."""
     with one_blas_thread():
         is_testable = not matrix.has_gaps and matrix.steps is None
-        return not is_testable or hides_a_pair(fit.dist, matrix) or _misses_a_peak(fit, matrix, seed)
+        return not is_testable or has_doubtful_component(fit.dist, matrix) or _misses_a_peak(fit, matrix, seed)
 
 
 def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOptions) -> list[Any]:
@@ -62,17 +62,19 @@ def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOption
             yield from _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True))
 
 
-def _growing(survey: MixtureSurvey, matrix: Matrix, dist: Any, options: MixtureOptions) -> Iterator[Any]:
-    """Fits to all the rows, from this mixture on. Those that were not surveyed may hold a rare or faint cluster."""
-    least = np.inf
-    while fits := list(_finalists(matrix, survey.restructured(dist), options)):
-        yield from fits
-        best = min(fits, key=lambda fit: fit.bic)
-        if best.bic > least or dist.k == _MOST_COMPONENTS or not leaves_room(best, matrix, options.seed):
-            return
-        if not (larger := _fitted(matrix, ALL_STRUCTURES[-1], dist.k + 1, options)):
-            return
-        least, dist = best.bic, larger[0].dist
+def _on_all_rows(survey: MixtureSurvey, matrix: Matrix, dist: Any, options: MixtureOptions) -> list[Any]:
+    """Fits from this mixture, and of the next sizes while they gain. The survey's rows may lack a faint cluster."""
+    fits, tried, waiting = [], {dist.k}, [dist]
+    while waiting:
+        fits += _finalists(matrix, survey.restructured(waiting.pop()), options)
+        best = min(fits, key=lambda fit: fit.bic, default=None)
+        if best is None or waiting:
+            continue
+        sizes = {best.dist.k - 1, best.dist.k + 1} - tried - {0, _MOST_COMPONENTS + 1}
+        for k in sizes if sizes and leaves_doubt(best, matrix, options.seed) else ():
+            waiting += [fit.dist for fit in _fitted(matrix, ALL_STRUCTURES[-1], k, options)]
+        tried |= sizes
+    return fits
 
 
 def most_components(matrix: Matrix) -> int:
@@ -87,7 +89,7 @@ def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
     if not (sightings := survey.run(_PATIENCE)):
         return []
     if not survey.is_whole:
-        return [fit for fit in _growing(survey, matrix, sightings[0].dist, options) if fit.dist.k > 1]
+        return [fit for fit in _on_all_rows(survey, matrix, sightings[0].dist, options) if fit.dist.k > 1]
     if sightings[0].structure.n_params(sightings[0].k, width) > len(matrix):
         # Components that cost so much are few. They end the survey before many cheap ones have had their turn.
         cheap = [own for own in structures if own.orientation != VARYING and own.n_params(1, width) < len(matrix)]
@@ -96,7 +98,7 @@ def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
 
 
 def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
-    """For a range of k on a long table: a guess at the smallest mixture that might win. Otherwise None."""
+    """For a range of k on a long table: the mixture that does best on some of its rows. Otherwise None."""
     most = min(model.k[-1], _MOST_COMPONENTS)
     if len(matrix) < 4 * (size := searched_rows(most, matrix.width)):
         return None
