@@ -1,9 +1,13 @@
-"""Mixtures, against scikit-learn's GaussianMixture."""
+"""Mixtures, against scikit-learn's GaussianMixture and R's mclust."""
 
+import shutil
+import subprocess
 import warnings
+from pathlib import Path
 
 import numpy as np
-from harness import memory, on_one_and_all_threads, race
+from harness import Row, best_time, duration, memory, on_one_and_all_threads, race, times_text
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -80,6 +84,53 @@ def bench_apart():
 def bench_small():
     for width, k, apart in ((1, 2, 4), (1, 3, 3), (2, 3, 4), (4, 3, 5)):
         yield race_fit("against `n_init=10`", 300, width, k, apart, 2, n_init=10)
+
+
+def bench_wide():
+    yield race_fit("overlapping", 150_000, 9, 6, 3, 10, tol=1e-7, max_iter=5000)
+    yield race_fit("apart", 50_000, 16, 4, 6, 2, tol=1e-7, max_iter=5000)
+
+
+def bench_sizes():
+    """The peer has its default tolerance, so it stops long before it converges."""
+    for width in (4, 16):
+        x, model = clusters(30_000, width, 4, 4 + width // 8)[0], es.Mixture(es.MultivariateNormal(), k=range(1, 8))
+        peers = [GaussianMixture(k, random_state=0) for k in model.k]
+        yield race(
+            f"choosing k from 1 to 7, 30,000 x {width}",
+            lambda model=model, x=x: es.fit(model, x).bic,
+            on_one_and_all_threads({"scikit-learn": lambda peers=peers, x=x: min(p.fit(x).bic(x) for p in peers)}),
+            2,
+            lambda ours, theirs: ours <= theirs + 1e-2,
+        )
+
+
+def mclust(x):
+    """The least of three times that Mclust takes within R, and its BIC."""
+    script = (
+        "suppressMessages(library(mclust)); x <- read.table(file('stdin')); seconds <- Inf; for (i in 1:3) "
+        "if (i == 1 || seconds < 2) seconds <- min(seconds, system.time(m <- Mclust(x, verbose = FALSE))[3]); "
+        "cat(seconds, sprintf('%.4f', -m$bic))"
+    )
+    rows = "".join(" ".join(map(repr, row)) + "\n" for row in x.tolist())
+    done = subprocess.run(["Rscript", "-e", script], input=rows, capture_output=True, text=True, check=True)
+    return map(float, done.stdout.split())
+
+
+def bench_structures():
+    """It needs Rscript on the path, with mclust."""
+    tables = {
+        "iris": load_iris().data,
+        "Old Faithful": np.loadtxt(Path(__file__).parents[1] / "examples/faithful.csv", delimiter=",", skiprows=1),
+        "wine": load_wine().data,
+        "breast cancer": load_breast_cancer().data[:, [1, 23, 24]],
+        "four clusters": clusters(5000, 5, 4, 4)[0],
+    }
+    for name, x in tables.items() if shutil.which("Rscript") else ():
+        (ours, bic), (theirs, their_bic) = best_time(lambda x=x: es.select(x).best.bic), mclust(x)
+        assert bic <= their_bic + 1e-2, f"{name}: a worse BIC than mclust's"
+        work, ratio = f"`select`, {name}, {len(x):,} x {x.shape[1]}", theirs / ours
+        yield Row(work, duration(ours), f"mclust {duration(theirs)}", times_text(ratio), "5x", ratio >= 5, ours, ratio)
 
 
 def bench_memory():
