@@ -67,6 +67,12 @@ def moments(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
     return centres, (deviations * weighted[..., None, :]) @ np.swapaxes(deviations, -1, -2)
 
 
+def likeness(responsibilities: Array, others: Array, weights: Array) -> Array:
+    """For each of the other mixtures, the least that a component has in common with its nearest there, from 0 to 1."""
+    own, theirs = (np.sqrt(each * weights / (each @ weights)[..., None]) for each in (responsibilities, others))
+    return (own @ theirs.mT).max(axis=-1).min(axis=-1)
+
+
 def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     """For each mixture, whether no component has shrunk onto tied values or a handful of rows."""
     cloud = cloud.exact

@@ -70,12 +70,11 @@ def grown(cloud: Cloud, responsibilities: Array, most: int) -> Array:
     return with_another(responsibilities, np.r_[sides, np.tile(outskirts(cloud, responsibilities), (1, k, 1))])
 
 
-def splits(cloud: Cloud, responsibilities: Array, rng: np.random.Generator) -> Array:
+def splits(cloud: Cloud, responsibilities: Array, rng: np.random.Generator, sides: bool = True) -> Array:
     """Give one component's rows to the others, and use it to split another: into two sides, or core and tails."""
     k = len(responsibilities)
-    moves = [
-        (gone, split, by_side) for gone in range(k) for split in range(k) if gone != split for by_side in (True, False)
-    ]
+    ways = (True, False) if sides else (False,)
+    moves = [(gone, split, by_side) for gone in range(k) for split in range(k) if gone != split for by_side in ways]
     if len(moves) > _MOST_MOVES:
         # Favour removing a component that overlaps others or is small, and splitting a large, wide one.
         sizes = responsibilities @ cloud.weights

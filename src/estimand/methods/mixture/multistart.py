@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.engine.em import Climbers, EMSolution
-from estimand.methods.mixture.cloud import PURE, Cloud, excesses, is_sensible, may_collapse
+from estimand.methods.mixture.cloud import PURE, Cloud, excesses, is_sensible, likeness, may_collapse
 from estimand.methods.mixture.moves import (
     onto,
     outskirts,
@@ -32,6 +32,8 @@ CHANCE = 15.0
 _ROUGH = 1e-3
 # How many optima are checked for the same components.
 _MOST_COMPARED = 5
+# Varied starts add little once this share of the plain ones agree, and give each component these same rows.
+_UNANIMOUS, _ALIKE = 0.85, 0.97
 # A component that lies apart with this share of the rows is worth more than any that the searched rows could hide.
 _HEAVY = 0.02
 # In log-likelihood: optima this close are taken as one, and those this far behind are not worth finishing.
@@ -147,6 +149,14 @@ class Multistart:
         shared = ((found[0] * weights @ found.mT).max(axis=-1) / (found[0] @ weights)).min(axis=-1)
         return bool(shared[0] > PURE and self._agreeing + np.count_nonzero(shared[1:] > PURE) >= 2)
 
+    def _is_unanimous(self, starts: int) -> bool:
+        """Whether nearly all of so many starts part the rows alike, however much the components overlap."""
+        if not self._found or self._has_light_component():
+            return False
+        found = self._space.responsibilities(np.array([own.point for own in self._found]))
+        shared = likeness(found[0], found, self._cloud.weights)
+        return self._agreeing + np.count_nonzero(shared > _ALIKE) >= _UNANIMOUS * starts
+
     def is_settled(self) -> bool:
         """Whether the best so far is plain, and has no component so light that a hidden one could be worth more."""
         return self._is_plain() and not self._has_light_component()
@@ -173,7 +183,8 @@ class Multistart:
         self._wave(first, varied=False, stages=1 + costly if second else len(_SURVIVORS), carried=known)
         is_plain = starts is None and self._is_plain()
         if not is_plain or self._has_light_component():
-            if second and not is_plain:
+            is_unanimous = starts is None and self._is_unanimous(first)
+            if second and not (is_plain or is_unanimous):
                 carried, self._found = self._found, []
                 self._wave(second, varied=True, carried=carried)
             if not self._found:
@@ -181,7 +192,7 @@ class Multistart:
             if not self._found:
                 self._grow()
             elif not (may_give_up and self.is_doubtful()):
-                self._move(most_places=1 if costly else None)
+                self._move(most_places=1 if costly else None, by_side=not is_unanimous)
         return self._distinct()
 
     def _grow(self) -> None:
@@ -278,7 +289,7 @@ class Multistart:
             self._found.sort(key=lambda found: -found.value)
         return places
 
-    def _move(self, most_places: int | None = None) -> None:
+    def _move(self, most_places: int | None = None, by_side: bool = True) -> None:
         for _ in range(max(_MOST_ROUNDS, self._space.k) * bool(self._found)):
             seen = self._looked(self._look) if self._look else None
             best, cloud = self._found[0], self._cloud
@@ -286,9 +297,10 @@ class Multistart:
             wide = onto(current, outskirts(cloud, current), self._weakest(current))
             places = seen if seen is not None else excesses(cloud, current, self._least_evidence)
             narrow = self._onto(current, places[:most_places])
-            self._race_all([self._loosened(splits(cloud, current, self._rng)), wide, *narrow])
+            self._race_all([self._loosened(splits(cloud, current, self._rng, by_side)), wide, *narrow])
             if self._found[0].value < best.value + self._worthwhile * self._scale:
                 break
+            by_side = True
 
     def _distinct(self) -> list[EMSolution]:
         values = np.array([found.value for found in self._found]) / self._scale

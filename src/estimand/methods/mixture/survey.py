@@ -10,7 +10,7 @@ from estimand.engine.em import Climbers
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import VARYING, Structure
-from estimand.methods.mixture.cloud import excesses, is_sensible
+from estimand.methods.mixture.cloud import excesses, is_sensible, likeness
 from estimand.methods.mixture.covariances import Ties
 from estimand.methods.mixture.gaussian_space import GaussianSpace
 from estimand.methods.mixture.joint import checked_scale, cloud_of
@@ -158,10 +158,8 @@ class MixtureSurvey:
         """The first few that part the rows in different ways."""
         kept: list[Sighting] = []
         for own in found:
-            weighted = np.sqrt(own.responsibilities) * self._cloud.weights
-            sizes = own.responsibilities @ self._cloud.weights
-            shared = ((weighted @ np.sqrt(other.responsibilities).T).max(axis=1) / sizes for other in kept)
-            if len(kept) < (1 if self._is_costly else _PARENTS) and all(overlap.min() < _ALIKE for overlap in shared):
+            shared = (likeness(own.responsibilities, other.responsibilities, self._cloud.weights) for other in kept)
+            if len(kept) < (1 if self._is_costly else _PARENTS) and all(overlap < _ALIKE for overlap in shared):
                 kept.append(own)
         return kept
 
