@@ -32,6 +32,7 @@ nav:
       - guides/floods.md
       - guides/ab-tests.md
       - guides/noodle-shop.md
+      - guides/clustering.md
       - guides/regression.md
       - guides/regions-and-ages.md
       - guides/kriged-map.md

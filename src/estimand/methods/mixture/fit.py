@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +27,7 @@ from estimand.results.verdict import PLAUSIBLE
 _METHODS = ("mle", "em")
 _FOLDS = 5
 
-
-class _Fitter(NamedTuple):
-    """What can be done with a model and options, on one column or on the table `matrix`."""
-
-    fit: Callable[[Any, MixtureOptions], Any]
-    held_out: Callable[[Any, MixtureOptions], float]
-    matrix: Matrix | None = None
+_Work = Callable[[Any, MixtureOptions], Any]
 
 
 def fit_mixture(
@@ -62,23 +56,25 @@ def fit_mixture(
         raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
     is_candidate = isinstance(model.k, tuple)
     options = MixtureOptions(method, start, starts, max_iter, 0 if seed is None else seed, is_candidate=is_candidate)
+    matrix = None
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
         from estimand.methods.mixture.rounded import ready_for
 
-        rows = _for_table(ready_for([model], read_for(model, data, weights)))
+        matrix = ready_for([model], read_for(model, data, weights))
+        fit_one, held_out = _for_table(matrix)
     else:
         if isinstance(model, JointMixture):
             raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
         if model.batch_shape and isinstance(model.k, tuple):
             raise ValueError("with a setting that is given row by row, fit each k in turn")
         held = by_row(flatten(model)) if model.batch_shape else None
-        rows = _for_column(read_sample(data, weights, truncated, resolution, held))
+        fit_one, held_out = _for_column(read_sample(data, weights, truncated, resolution, held))
     with np.errstate(all="ignore"):
         if isinstance(model.k, tuple):
-            return _choose(model, rows, criterion or "bic", options)
-        return rows.fit(model, options)
+            return choose_size(model, fit_one, held_out, criterion or "bic", options, matrix)
+        return fit_one(model, options)
 
 
 def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
@@ -88,88 +84,105 @@ def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
     return fit_univariate(model, sample, MixtureOptions(is_candidate=True))
 
 
-def _for_column(sample: Sample) -> _Fitter:
+def _for_column(sample: Sample) -> tuple[_Work, _Work]:
     def held_out(model: Any, options: MixtureOptions) -> float:
         split = sample.remember("mixture folds", lambda: Folds(sample, _FOLDS, options.seed))
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
-    return _Fitter(lambda model, options: fit_univariate(model, sample, options), held_out)
+    return lambda model, options: fit_univariate(model, sample, options), held_out
 
 
-def _for_table(matrix: Matrix) -> _Fitter:
+def _for_table(matrix: Matrix) -> tuple[_Work, _Work]:
     from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
 
     def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
 
-    return _Fitter(lambda model, options: fit_joint(model, matrix, options), held_out, matrix)
+    return lambda model, options: fit_joint(model, matrix, options), held_out
 
 
 class _Sizes:
     """The fits of a model with a range of k, so far."""
 
-    def __init__(self, model: Any, criterion: str, options: MixtureOptions) -> None:
-        self._model, self._criterion, self._options = model, criterion, options
+    def __init__(self, model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: MixtureOptions) -> None:
+        self._model, self._fit_one, self._held_out = model, fit_one, held_out
+        self._criterion, self._options = criterion, options
         self.entries: dict[int, Entry] = {}
         self.errors: dict[int, Exception] = {}
 
     @property
-    def best(self) -> Entry | None:
-        return min(self.entries.values(), key=lambda own: np.nan_to_num(own.score, nan=np.inf), default=None)
+    def best(self) -> int | None:
+        return min(self.entries, key=lambda k: np.nan_to_num(self.entries[k].score, nan=np.inf), default=None)
 
-    def _entry(self, k: int, rows: _Fitter, **changes: Any) -> Entry:
-        fit = rows.fit(sized := self._model.with_size(k), options := self._options._replace(**changes))
-        score = rows.held_out(sized, options) if self._criterion == "cv" else getattr(fit, self._criterion)
+    @property
+    def untried(self) -> list[int]:
+        return [k for k in self._model.k if k not in self.entries and k not in self.errors]
+
+    def _entry(self, k: int, **changes: Any) -> Entry:
+        fit = self._fit_one(sized := self._model.with_size(k), options := self._options._replace(**changes))
+        score = self._held_out(sized, options) if self._criterion == "cv" else getattr(fit, self._criterion)
         return Entry(f"k={k}", fit, score)
 
-    def enter(self, k: int, rows: _Fitter, guess: Any = None) -> None:
+    def enter(self, k: int, guess: Any = None) -> None:
         """Once a further component has lost clearly, still more get a short search, unless that comes close."""
-        bar = np.inf if self.best is None else self.best.score + PLAUSIBLE
-        fewer = max((own for own in self.entries if own < k), default=None)
-        has_lost = fewer is not None and self.entries[fewer].score > bar and k > self.best.fit.model.k  # type: ignore[union-attr]
+        best = self.best or k
+        bar = self.entries[best].score + PLAUSIBLE if self.entries else np.inf
+        has_lost = any(self.entries[own].score > bar for own in sorted(self.entries.keys() & range(best, k))[-1:])
         try:
-            found = self._entry(k, rows, is_brief=True) if has_lost and self._options.starts is None else None
-            self.entries[k] = found if found and found.score > bar else self._entry(k, rows, guess=guess)
+            found = self._entry(k, is_brief=True) if has_lost and self._options.starts is None else None
+            self.entries[k] = found if found and found.score > bar else self._entry(k, guess=guess)
         except (DataError, EstimationError) as error:
             self.errors[k] = error
 
-    def ranking(self, fit: Any) -> Ranking:
-        for k in sorted(set(self._model.k) - self.entries.keys() - self.errors.keys()):
-            with np.errstate(all="ignore"):
-                self.enter(k, _for_table(fit.fitted_table))
+    def enter_contenders(self, matrix: Matrix, advance: Callable[[int], Any]) -> bool:
+        """On a long table, fit only the numbers of Normal components that might win. False if it is short."""
+        from estimand.methods.mixture.structures import first_contender, leaves_doubt
+
+        if (guess := first_contender(self._model, matrix, self._options.seed)) is None:
+            return False
+        for k in (k for k in self.untried if k >= guess.k):
+            self.enter(k, guess if k == guess.k else None)
+            advance(1)
+            if k == self.best and not leaves_doubt(self.entries[k].fit, matrix, self._options.seed):
+                return True
+        while self.untried and self.best == min(self.entries, default=None):
+            self.enter(self.untried[-1])
+            advance(1)
+        return True
+
+    def ranking(self) -> Ranking:
         skipped = {f"k={k}": str(error) for k, error in sorted(self.errors.items())}
         return Ranking([self.entries[k] for k in sorted(self.entries)], skipped, self._criterion)
 
+    @np.errstate(all="ignore")
+    def completed_ranking(self, fit: Any) -> Ranking:
+        """With the sizes that were left out too, on the rows as `fit` had them."""
+        self._fit_one = _for_table(fit.fitted_table)[0]
+        for k in self.untried:
+            self.enter(k)
+        return self.ranking()
 
-def _choose(model: Any, rows: _Fitter, criterion: str, options: MixtureOptions) -> Any:
-    """On a long table, Normal components of a number that cannot win are left until the ranking is asked for."""
-    sizes, guess, matrix = _Sizes(model, criterion, options), None, rows.matrix
-    if matrix is not None and criterion == "bic" and options.starts is None and getattr(model, "structure", None):
-        from estimand.methods.mixture.structures import first_contender, leaves_doubt
 
-        guess = first_contender(model, matrix, options.seed)
-    first = 0 if guess is None else model.k.index(guess.k)
-
-    def is_settled(k: int) -> bool:
-        leads = guess is not None and sizes.best is sizes.entries.get(k, False)
-        return leads and not leaves_doubt(sizes.entries[k].fit, matrix, options.seed)  # type: ignore[arg-type]
-
+def choose_size(
+    model: Any, fit_one: _Work, held_out: _Work, criterion: str, options: MixtureOptions, matrix: Matrix | None = None
+) -> Any:
+    """The best of the fits with each number of components. Those that cannot win may wait for its `ranking`."""
+    sizes = _Sizes(model, fit_one, held_out, criterion, options)
+    can_screen = criterion == "bic" and options.starts is None and getattr(model, "structure", None)
     with progress(len(model.k), "components") as advance:
-        for k in model.k[first:]:
-            sizes.enter(k, rows, guess if k == model.k[first] else None)
-            advance(1)
-            if is_settled(k):
-                break
-        else:
-            for k in reversed(model.k[:first]):
-                if sizes.best is None or sizes.best.fit.model.k == min(sizes.entries):
-                    sizes.enter(k, rows)
-    if sizes.best is None:
+        if not (matrix is not None and can_screen and sizes.enter_contenders(matrix, advance)):
+            for k in model.k:
+                sizes.enter(k)
+                advance(1)
+    if (chosen := sizes.best) is None:
         raise next(iter(sizes.errors.values()))
-    best = sizes.best.fit
-    best.rank_sizes = functools.partial(sizes.ranking, best)
-    edge = ", the most that was tried" if best.model.k == model.k[-1] else ""
+    best = sizes.entries[chosen].fit
+    if sizes.untried:
+        best.rank_sizes = functools.partial(sizes.completed_ranking, best)
+    else:
+        best.ranking = sizes.ranking()
+    edge = ", the most that was tried" if chosen == model.k[-1] else ""
     best.notes.append(
-        f"{criterion.upper()} chose {best.model.k} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
+        f"{criterion.upper()} chose {chosen} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."
     )
     return best

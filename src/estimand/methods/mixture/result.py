@@ -73,7 +73,7 @@ class MixtureResult(FitByEM[Mixed_co]):
 
     # The log-likelihood, plus any log prior, after each iteration from the start that won.
     trace: Array
-    # Where the model left the number of components to choose, this fits any that could not win, and ranks them all.
+    # Where some numbers of components could not win and were passed over, this fits them and ranks them all.
     rank_sizes: "Callable[[], Ranking] | None" = None
     _fitted_model: Any
     # The mixture that the search was told to start from, if any.
