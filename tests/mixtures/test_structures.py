@@ -183,6 +183,11 @@ def test_select_finds_no_clusters_in_one(n):
     assert isinstance(es.select(x).best.dist, MVN)
 
 
+def test_select_makes_no_clusters_of_a_redundant_column():
+    x = RNG(0).normal(size=(200, 2))
+    assert "linear combination" in es.select(np.c_[x, x.sum(1)]).skipped["other mixtures of Normals"]
+
+
 def test_select_prefers_heavy_tails_to_clusters():
     assert es.select(es.MultivariateT(4, [0, 0], np.eye(2) + 1).sample(500, seed=0)).names[0] == "MultivariateT"
 

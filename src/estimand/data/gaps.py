@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.fold import spans
 from estimand.data.matrix import block_rows
-from estimand.numerics.linalg import Factor
+from estimand.numerics.linalg import Factor, solved
 from estimand.numerics.types import Array
 
 _MOST_ENTRIES = 1 << 20
@@ -44,7 +44,7 @@ class Gaps(NamedTuple):
         if factor.is_diagonal:
             return Filled(deviations, None, log_dets)
         precisions = factor.precision[..., lacking[:, :, None], lacking[:, None, :]] * units
-        spread = np.linalg.inv(precisions) * units
+        spread = solved(precisions, np.eye(lacking.shape[1])) * units
         each_row = spread[..., self.pattern, :, :]
         # With nearly collinear columns one solve leaves rounding error, which the next ones remove.
         for _ in range(1 if factor.inflation < 1e4 else 3):

@@ -81,6 +81,7 @@ def most_components(matrix: Matrix) -> int:
     return int(np.clip(matrix.total_weight // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
 
 
+@np.errstate(all="ignore")
 def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
     """The fits of two or more components that have the best BIC."""
     width, most, options = matrix.width, most_components(matrix), MixtureOptions(seed=seed, is_candidate=True)

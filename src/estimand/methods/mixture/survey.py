@@ -103,7 +103,10 @@ def best_of_each(sightings: Iterable[Sighting]) -> list[Sighting]:
 
 
 class MixtureSurvey:
-    """Each size starts from the best of the size below, and all the structures climb as one stack."""
+    """Each size starts from the best of the size below, and all the structures climb as one stack.
+
+    Use it with floating-point warnings silenced.
+    """
 
     def __init__(self, matrix: Matrix, structures: Sequence[Structure], most: int, size: int, seed: Seed) -> None:
         """It looks at about `size` of the rows, for up to `most` components."""
@@ -202,7 +205,6 @@ class MixtureSurvey:
     def _best(self, k: int | None = None) -> float:
         return max((own.score for own in self._sightings() if k in (None, own.k)), default=-np.inf)
 
-    @np.errstate(all="ignore")
     def run(self, patience: int) -> list[Sighting]:
         """The optima that stayed in a race. It ends after `patience` sizes in a row are out of reach of the best."""
         with one_blas_thread():
@@ -218,7 +220,6 @@ class MixtureSurvey:
                     self._shrink(k)
         return best_of_each(self._sightings())
 
-    @np.errstate(all="ignore")
     def restructured(self, dist: Any) -> list[Sighting]:
         """Where the clusters of this mixture lead in each structure, on all the rows."""
         shares, count = dist.responsibilities(self._rows.values).T[None], len(self._structures)

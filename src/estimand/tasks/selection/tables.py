@@ -70,6 +70,9 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
         skipped["mixtures that tie only one of shape and orientation"] = "take too long with so many columns; name them"
     models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
     try:
+        if len(matrix) > matrix.width and not matrix.has_gaps:
+            # Its error names a column that the others determine. Diagonal components would only string out along that.
+            fit_model(MultivariateNormal(), matrix)
         models |= {fit.model: fit for fit in likely_mixtures(matrix, seed)}
     except (DataError, EstimationError) as error:
         skipped[_OTHERS] = str(error)
