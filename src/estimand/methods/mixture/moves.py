@@ -7,6 +7,11 @@ from estimand.methods.mixture.space import shares
 from estimand.numerics.types import Array
 
 _MOST_MOVES = 24
+# In many columns a row is nearly as far from the rows of its own cluster as from any, but much nearer to their mean.
+# So there each plain start is the best of some seedings, after some steps of k-means.
+_MANY_COLUMNS, _SEEDINGS, _CENTRINGS = 9, 3, 4
+# Not with fewer rows than this for each column of each component, where starts must differ more.
+_ROWS_PER_COLUMN = 10
 _TAIL_SHARE = 0.02
 _REASSIGNMENTS = 15
 # Each component is shrunk towards the pooled scatter by this many rows, and kept regular by the ridge.
@@ -26,9 +31,21 @@ def squared_distances(columns: Array, chosen: Array) -> Array:
     return np.maximum(lengths + lengths[chosen, None] - 2 * columns[:, chosen].T @ columns, 0.0)
 
 
+def _best_of_k_means(cloud: Cloud, distances: Array, count: int) -> Array:
+    """Squared distances from the tightest `count` sets of centres that a few steps of k-means make of these."""
+    columns, lengths = cloud.columns, np.vecdot(cloud.columns, cloud.columns, axis=0)
+    for _ in range(_CENTRINGS):
+        members = (distances == distances.min(axis=1, keepdims=True)) * cloud.weights
+        centres = members @ columns.T / np.maximum(members.sum(-1, keepdims=True), 1e-300)
+        distances = np.maximum(np.vecdot(centres, centres)[..., None] + lengths - 2 * centres @ columns, 0.0)
+    return distances[np.argsort(distances.min(axis=1) @ cloud.weights)[:count]]
+
+
 def random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, varied: bool) -> Array:
     """Kernels round random rows. Plain starts spread them as k-means++ does; varied ones differ in width too."""
     columns, weights = cloud.columns, cloud.weights
+    is_centred = not varied and _MANY_COLUMNS <= len(columns) < len(weights) / (_ROWS_PER_COLUMN * k)
+    count *= _SEEDINGS if is_centred else 1
     distances = np.empty((count, k, columns.shape[1]))
     nearest = np.ones((count, columns.shape[1]))
     # Less pull towards distant rows finds clusters that overlap, or lie inside each other.
@@ -41,6 +58,9 @@ def random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, va
         best = np.argmin([np.minimum(nearest, option) @ weights for option in options], axis=0)
         distances[:, j] = np.array(options)[best, np.arange(count)]
         nearest = np.minimum(nearest, distances[:, j]) if j else distances[:, 0]
+    if is_centred:
+        distances = _best_of_k_means(cloud, distances, count := count // _SEEDINGS)
+        nearest = distances.min(axis=1)
     variance = (nearest @ weights / weights.sum() / len(columns) + 1e-30)[:, None, None]
     variance = variance * (np.exp(rng.uniform(-3, 1.5, (count, k, 1)) / len(columns) ** 0.5) if varied else 0.5)
     distances *= -0.5 / variance
