@@ -98,7 +98,7 @@ class Covariances:
         """The columns have been divided by `scale`, which spheres and rotations must undo."""
         self._k, self._width, self._identity = k, len(scale), np.eye(len(scale))
         self._units = scale / np.exp(np.log(scale).mean())
-        has_triangles, self.has_rotations = map(bool, Ties.table(structures)[-2:].any(axis=1))
+        has_triangles, self.has_rotations = (bool(marks.any()) for marks in Ties.table(structures)[-2:])
         self.is_diagonal = not (has_triangles or self.has_rotations)
         self._entries: Any = np.nonzero(np.tri(len(scale), k=-1) * has_triangles + self.has_rotations)
 

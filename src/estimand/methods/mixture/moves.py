@@ -33,7 +33,7 @@ def squared_distances(columns: Array, chosen: Array) -> Array:
 
 def _best_of_k_means(cloud: Cloud, distances: Array, count: int) -> Array:
     """Squared distances from the tightest `count` sets of centres that a few steps of k-means make of these."""
-    columns, lengths = cloud.columns, np.vecdot(cloud.columns, cloud.columns, axis=0)
+    columns, lengths = cloud.columns, np.square(cloud.columns).sum(axis=0)
     for _ in range(_CENTRINGS):
         members = (distances == distances.min(axis=1, keepdims=True)) * cloud.weights
         centres = members @ columns.T / np.maximum(members.sum(-1, keepdims=True), 1e-300)

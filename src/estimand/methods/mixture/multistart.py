@@ -155,7 +155,7 @@ class Multistart:
             return False
         found = self._space.responsibilities(np.array([own.point for own in self._found]))
         shared = likeness(found[0], found, self._cloud.weights)
-        return self._agreeing + np.count_nonzero(shared > _ALIKE) >= _UNANIMOUS * starts
+        return self._agreeing + int(np.count_nonzero(shared > _ALIKE)) >= _UNANIMOUS * starts
 
     def is_settled(self) -> bool:
         """Whether the best so far is plain, and has no component so light that a hidden one could be worth more."""

@@ -64,7 +64,8 @@ def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOption
 
 def _on_all_rows(survey: MixtureSurvey, matrix: Matrix, dist: Any, options: MixtureOptions) -> list[Any]:
     """Fits from this mixture, and of the next sizes while they gain. The survey's rows may lack a faint cluster."""
-    fits, tried, waiting = [], {dist.k}, [dist]
+    fits: list[Any] = []
+    tried, waiting = {dist.k}, [dist]
     while waiting:
         fits += _finalists(matrix, survey.restructured(waiting.pop()), options)
         best = min(fits, key=lambda fit: fit.bic, default=None)
