@@ -27,7 +27,7 @@ REASONS = {
     "h": "es.scan",
     "i": "no noise",
     "j": "one correlated draw",
-    "k": "learnt from the data",
+    "k": "only es.posterior takes others",
     "l": "no random effects",
 }
 

@@ -232,7 +232,9 @@ def test_four_parameters_use_importance_sampling():
 def test_independent_priors_on_a_multivariate_normal():
     rows, wishart = RNG.normal(size=(8, 2)) + 2, es.Wishart(4, [[0.5, 0.1], [0.1, 0.3]])
     # So tight a prior holds the mean, which is conjugate.
-    post = es.posterior(es.MultivariateNormal(es.MultivariateNormal([2, 1], [1e-8, 1e-8]), precision=wishart), rows)
+    post = es.posterior(
+        es.MultivariateNormal(es.MultivariateNormal([2, 1], [1e-8, 1e-8]), precision=wishart), rows, draws=600_000
+    )
     exact = es.posterior(es.MultivariateNormal([2, 1], precision=wishart), rows)
     assert post.log_evidence == pytest.approx(exact.log_evidence, abs=0.01)
     np.testing.assert_allclose(post.params["precision"].mean, exact.params["precision"].mean, atol=0.005)
