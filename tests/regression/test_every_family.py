@@ -123,7 +123,6 @@ def test_refusals_are_the_family_s_own():
         ("y ~ x", es.Uniform(), "is an edge"),
         ("y ~ x", es.Pareto(scale="~ z"), "is an edge"),
         ("y ~ x", es.Normal(mean=3), "the formula sets Normal's mean"),
-        ("y ~ x", es.Mixture(es.Normal(), k=range(1, 3)), "one number of components"),
         ("y ~ x", es.KDE(), "family of one column with parameters"),
     ],
 )

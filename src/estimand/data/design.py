@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimand.data.columns import as_numbers
+from estimand.data.fold import SMALL_BLOCK, spans
 from estimand.data.frames import Frame, is_frame
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -110,6 +111,11 @@ class Design:
             *(a[ends[0] : ends[-1]] for a in (whole.indices, whole.data)),
         )
         return part
+
+    def times(self, coefficients: Array) -> Array:
+        """Block by block, so that sparse columns are never all filled in."""
+        parts = (self.take(np.arange(span.start, span.stop)) for span in spans(len(self), SMALL_BLOCK))
+        return np.concatenate([part.to_array() @ coefficients for part in parts])
 
     def to_array(self) -> Array:
         """The whole matrix, dense, with its columns in the order of `shown_names`."""

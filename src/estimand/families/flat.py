@@ -1,7 +1,8 @@
 """A univariate mixture as an ordinary family with scalar parameters, which the whole engine can then serve.
 
 Component j's parameter `name` becomes `name[j]`, unless it is tied. The weights become sticks: `stick[j]` is
-component j's share of the weight that the components before it have left.
+component j's share of the weight that the components before it have left. Where the weights follow
+covariates, it is the odds against the last component instead, so that the model is the same in any order.
 """
 
 import functools
@@ -17,7 +18,7 @@ from estimand.data.sample import Sample
 from estimand.errors import NoEstimateError
 from estimand.families.base import Param
 from estimand.families.bounded import Beta
-from estimand.families.constraints import probability
+from estimand.families.constraints import positive, probability
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.slots import Slot, joined
@@ -30,22 +31,35 @@ def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
 
 class Flat(Family):
     slots: ClassVar[tuple[Slot, ...]]
+    by_odds: ClassVar[bool] = False
     is_mixed = True
 
     @cached_property
     def mixture(self) -> Mixture:
-        weights: list[Value] = []
-        rest = np.float64(1.0)
-        for slot in self.slots[:-1]:
-            stick = self.given[f"stick[{slot.place}]"]
-            weights, rest = [*weights, rest * stick], rest * (1 - stick)
         searched = self.spelling is self.searched_as
         parts = (slot.member(self.given, slot.searched if searched else slot.spelling) for slot in self.slots)
-        return Mixture.of_components(parts, [*weights, rest])
+        return Mixture.of_components(parts, self._weights())
+
+    def _weights(self) -> list[Value]:
+        values, weights, rest = (
+            [self.given[f"stick[{slot.place}]"] for slot in self.slots[:-1]],
+            list[Value](),
+            np.float64(1.0),
+        )
+        if self.by_odds:
+            return [odds / (rest + sum(values)) for odds in (*values, rest)]
+        for stick in values:
+            weights, rest = [*weights, rest * stick], rest * (1 - stick)
+        return [*weights, rest]
+
+    @classmethod
+    def weight_values(cls, weights: Any) -> dict[str, Value]:
+        """The flat parameters for weights that need not add up to one."""
+        return dict(zip(sticks(weights), weights[:-1] / weights[-1], strict=True)) if cls.by_odds else sticks(weights)
 
     @classmethod
     def values_of(cls, components: Sequence[Family], weights: Any, searched: bool = False) -> dict[str, Value]:
-        values = sticks(weights)
+        values = cls.weight_values(weights)
         for slot, part in zip(cls.slots, components, strict=True):
             values |= slot.spelled(part, slot.searched if searched else slot.spelling)
         return values
@@ -113,10 +127,11 @@ class Share(Flat):
 
 
 @functools.lru_cache(maxsize=128)
-def _flat_family(slots: tuple[Slot, ...], starts: Starts | None) -> type[Flat]:
-    declared, searched = joined(slots, before={name: Param(probability) for name in sticks([1.0] * len(slots))})
+def _flat_family(slots: tuple[Slot, ...], starts: Starts | None, by_odds: bool) -> type[Flat]:
+    weight = Param(positive if by_odds else probability)
+    declared, searched = joined(slots, before=dict.fromkeys(sticks([1.0] * len(slots)), weight))
     example = Mixture.of_components([slot.family() for slot in slots], None)
-    attributes = {"slots": slots, "support": example.support, "circular": example.circular}
+    attributes = {"slots": slots, "by_odds": by_odds, "support": example.support, "circular": example.circular}
     attributes["has_mass_at_zero"] = example.has_mass_at_zero
     attributes |= {"_starts": starts} if starts else {}
     attributes["has_mass_at_infinity"] = example.has_mass_at_infinity
@@ -196,7 +211,7 @@ def flatten(model: Mixture, starts: Starts | None = None) -> Flat:
         values |= (
             sticks(model.weights) if isinstance(model.weights, np.ndarray) else _stick_priors(model.weights, model.k)
         )
-    return _flat_family(tuple(slots), starts)(**values)  # type: ignore[arg-type]
+    return _flat_family(tuple(slots), starts, isinstance(model.weights, str) and not model.is_zero_inflated)(**values)  # type: ignore[arg-type]
 
 
 def nested(member: Family) -> Family:

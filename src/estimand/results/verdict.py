@@ -177,6 +177,8 @@ def _test(ranking: "Ranking", index: int) -> GoodnessOfFit:
 
 def judge(ranking: "Ranking") -> Verdict:
     names, best = ranking.names, ranking.best
+    if best.has_covariates:
+        return Verdict("untested", (names[0],), f"{names[0]} ranks first. Its gof() tests its residuals.")
     if not isinstance(best, FamilyFit | TableFit):
         return Verdict(
             "untested", (names[0],), f"{names[0]} follows the data without assuming a shape, so it is not tested."

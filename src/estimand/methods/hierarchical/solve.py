@@ -20,6 +20,7 @@ from estimand.methods.regression.any_family import carried_links
 from estimand.methods.regression.basis import constant
 from estimand.methods.regression.general import General
 from estimand.methods.regression.joint import lacks_others, whole_point
+from estimand.methods.regression.mixtures import starts_for
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.prediction import fitted
@@ -28,7 +29,7 @@ from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import NEAR_LIMIT, spaced_rows
 from estimand.methods.regression.solution import GLMSolution
 from estimand.methods.regression.solve import solve
-from estimand.methods.regression.starts import FITS_EXACTLY, guessers, start_at
+from estimand.methods.regression.starts import FITS_EXACTLY, start_at
 from estimand.model import holes
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
@@ -53,7 +54,7 @@ def _base(model: RegressionModel, designs: Sequence[Design], response: Response,
     fixed, form = solve(model, designs, response, prior), model.form
     if fixed.limit_of or fixed.on_edges:  # which the penalised terms may yet draw it away from
         objective, point, *_ = start_at(
-            next(guessers(model))[0], model, prior and Priors(prior), designs, response, 1e3
+            next(starts_for(model, designs, response))[0], model, prior and Priors(prior), designs, response, 1e3
         )
         return _Base(objective.kernel, objective.predictors, response, point)
     if not isinstance(fixed, GLMSolution):

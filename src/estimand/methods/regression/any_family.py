@@ -1,7 +1,7 @@
 """The maximum of any family's regression: regular, on an edge or a kink, or at a limit of the family."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,8 @@ from estimand.families.family import Family
 from estimand.families.placed import always_placed
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.kinks import climb_kinked
+from estimand.methods.regression.mixture_space import fewest_rows
+from estimand.methods.regression.mixtures import starts_for
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import RegressionObjective
 from estimand.methods.regression.priors import Priors
@@ -33,7 +35,6 @@ from estimand.methods.regression.solution import RegressionSolution
 from estimand.methods.regression.starts import (
     Guesser,
     from_pooled,
-    guessers,
     pooled_fit,
     pooled_values,
     start_at,
@@ -57,10 +58,10 @@ LAPLACE = "its posterior mode, with Laplace's approximation"
 _LEVEL = 300.0
 # A limit wins if it is no lower than the end of a climb towards it by this much.
 _LIMIT_SLACK = 1e-4
+# A component whose weight in some rows is this share of that in others is on its way to having none there.
+_NO_WEIGHT = 1e-20
 # The rows on which the distance to a limit is watched.
 _WATCHED_ROWS = 32
-# A line through few rows fits them by chance, so a component needs this many more than twice its coefficients.
-_SPARE_ROWS = 4
 # In standard errors: a step across which a link is straight.
 _SLOPE_STEP = 0.001
 _OFF_THE_EDGE = (
@@ -112,7 +113,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         response: Response,
         priors: Priors | None,
         solve_other: Solver,
-        guessers: Sequence[tuple[Guesser, bool]],
+        guessers: Iterable[tuple[Guesser, bool]],
         find: PeakFinder,
     ) -> None:
         super().__init__()
@@ -148,7 +149,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
             peak = self._find(prepare, self.designs, self.response, WITH_PRIOR)
         solution = _with_constants(self.model, peak)
         has_lines = form.is_mixed and not is_level(self.model, self.designs, self.response)
-        if has_lines and self._lightest_component() < 2 * solution.predictors.bases[0].size + _SPARE_ROWS:
+        if has_lines and self._lightest_component() < fewest_rows(solution.predictors.bases[0].size):
             raise NoEstimateError("there is no estimate: a component shrinks onto a handful of rows; use fewer of them")
         return solution
 
@@ -156,6 +157,10 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         """Its number of rows."""
         mixture: Any = holes.nested(self._member)
         return float(mixture.weights.reshape(mixture.k, -1).mean(axis=1).min()) * self.response.n
+
+    def _is_separated(self) -> bool:
+        weights = holes.nested(self._member).weights  # type: ignore[attr-defined]
+        return weights.ndim > 1 and bool(np.any(weights.min(axis=1) < _NO_WEIGHT * weights.max(axis=1)))
 
     def _limit_near(self, found: RegressionSolution | None) -> RegressionSolution | None:
         """The limit that the latest search was nearest to, if it is as good as where that ended."""
@@ -204,10 +209,16 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
     def failure(self, furthest: RegressionSolution | None) -> Exception:
         error, family = super().failure(furthest), self.model.family
-        if isinstance(error, EstimationError) and isinstance(family, Family) and (twin := always_placed(family)):
+        is_one = isinstance(family, Family) and not self.model.form.family.is_mixed
+        if isinstance(error, EstimationError) and is_one and (twin := always_placed(family)):
             return EstimationError(
                 f"{type(family).__name__}'s density has a jump or a kink at a place that depends on "
                 f"{' and '.join(twin.corner_of)}, which a regression cannot follow; choose a smooth family"
+            )
+        if self.model.form.is_mixed and self._last and isinstance(error, EstimationError) and self._is_separated():
+            return NoEstimateError(
+                "there is no estimate: the covariates of the weights can tell some components' rows apart perfectly, "
+                "so their coefficients run to infinity. Use fewer components or fewer terms, or give a prior="
             )
         if self.response.floor is not None and isinstance(error, SeparationError):
             return NoEstimateError(_OFF_THE_EDGE)
@@ -284,11 +295,11 @@ def solve_any(
     response: Response,
     priors: Priors | None,
     solve: Solver,
-    starts: Sequence[tuple[Guesser, bool]] = (),
+    starts: Iterable[tuple[Guesser, bool]] = (),
     find: PeakFinder = find_peak,
 ) -> RegressionSolution:
     """A curve brings its own `starts`, and its own way to `find` a peak from one."""
-    form, starts = model.form, starts or list(guessers(model))
+    form, starts = model.form, starts or starts_for(model, designs, response)
     if (form.edges or form.kinks) and response.is_pilot:
         raise needs_memory("a regression with an edge or a kink")
     has_no_slopes = is_level(model, designs, response) and priors is None

@@ -76,8 +76,9 @@ class General:
     canonical = True  # the observed information is the one reported
     is_squares = False
 
-    def __init__(self, model: RegressionModel) -> None:
-        self.model = model
+    def __init__(self, model: RegressionModel, has_main: bool = True) -> None:
+        """Unless it `has_main`, the first predictor is not the one that the family's shortcut is written in."""
+        self.model, self._has_main = model, has_main
 
     @staticmethod
     def weights(rows: Response) -> Array | None:
@@ -86,7 +87,7 @@ class General:
     def _bind_shortcut(self, low: Array, high: Array | None, what: Wanted) -> Any:
         """None if the family has none that suits these rows."""
         form = self.model.form
-        if form.shortcut is None or (columns := form.shortcut.columns(low, high)) is None:
+        if form.shortcut is None or not self._has_main or (columns := form.shortcut.columns(low, high)) is None:
             return None
         program = _program(form, Kind.EXACT, False, what, True)
         return program.bind(*self.model.held.values(), *columns, None, None, None)

@@ -38,7 +38,8 @@ _SHARES = (np.arange(64) + 0.5) / 64
 def is_small_and_regular(solution: RegressionSolution) -> bool:
     """Whether it has few enough observations to need calibrating, and a smooth peak that allows it."""
     form, response = solution.model.form, solution.response
-    if form.is_softmax:
+    # A mixture's values do not move smoothly with its weights, where they lie between its components.
+    if form.is_softmax or form.is_mixed:
         return False
     has_corners = form.edges or form.kinks or solution.corners or solution.on_edges or form.family.has_mass_at_zero
     if has_corners or response.is_pilot or len(solution.predictors.names) > _MOST_COEFFICIENTS:

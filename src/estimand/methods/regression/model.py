@@ -96,7 +96,7 @@ class Form:
         return self.family.unchecked(dict.fromkeys(self.spelling.constraints) | values, self.spelling)
 
 
-_form = functools.lru_cache(maxsize=256)(Form)
+form_for = functools.lru_cache(maxsize=256)(Form)
 
 
 def _chosen_links(link: LinkOption, mains: Sequence[str], linked: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -143,7 +143,7 @@ class RegressionModel(NamedTuple):
                 held[name] = value
         priors = tuple(priors_of(own.replace(**dict.fromkeys(formulas))).items()) if own.priors else ()
         links = _chosen_links(link, mains, {name: labels[name] for name in (*mains, *formulas)})
-        form = _form(type(own), own.spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
+        form = form_for(type(own), own.spelling, mains, tuple(held), tuple(formulas), priors, links)  # type: ignore[arg-type]
         if on_edge := [name for name in form.edges if name in formulas]:
             raise ValueError(f"{on_edge[0]} is an edge of {type(family).__name__}'s support, so it can have no formula")
         return cls(family, form, held, link, formulas, labels)

@@ -18,6 +18,8 @@ from estimand.data.weights import is_sampled
 from estimand.engine.programs import TRACING_ERRORS
 from estimand.errors import DataError, EstimationError
 from estimand.families.constraints import Constraint, real
+from estimand.families.flat import nested
+from estimand.families.mixture import likeliest, normalised
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import is_small
@@ -30,6 +32,7 @@ from estimand.methods.regression.recorded import (
     normal_scores,
     observations,
     redrawn,
+    row_logs,
     score_ranges,
 )
 from estimand.methods.regression.response import Response
@@ -646,6 +649,25 @@ class Regression(Fit):
         from estimand.methods.regression.posterior import RegressionPosteriorModel
 
         return RegressionPosteriorModel(self)
+
+    @quiet
+    def responsibilities(self) -> Array:
+        """For a mixture: the probability that each row of the data came from each component, along a last axis.
+
+        Rows that were left out have NaN. For new rows, use `at(new).dist.responsibilities(y)`.
+        """
+        if not self.solution.asked.form.family.is_mixed:
+            raise TypeError("responsibilities are for a regression whose family is es.Mixture")
+        self.check_in_memory()
+        rows, dist = self.solution.given._replace(floor=None, ceiling=None), nested(fitted(self.solution).plain)
+        # At a limit, one component may be all that is left.
+        parts = zip(getattr(dist, "weights", [1.0]), getattr(dist, "components", [dist]), strict=True)
+        logs = np.array([np.log(weight) + row_logs(part, rows) for weight, part in parts])
+        return scattered(normalised(logs).T, self.inputs.rows, self.inputs.length)
+
+    def classify(self) -> Array:
+        """For a mixture: the likeliest component of each row of the data, or -1 for one that was left out."""
+        return likeliest(self.responsibilities().T)
 
     @quiet
     def residuals(self, kind: str | None = None, seed: Seed = None) -> Array:

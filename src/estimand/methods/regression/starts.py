@@ -34,7 +34,6 @@ from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import Start
 from estimand.model import holes
 from estimand.model.links import IDENTITY, LOG
-from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
@@ -45,15 +44,16 @@ _ROUNDING = 1e-14
 _INSIDE = 4.0
 # A direction's slope is sought among so many, up to this many turns across the range of its column.
 _SLOPES, _MOST_TURNS = 161, 4
-# Components' lines may cross, which only starts that differ in their slopes can find.
-_MIXED_STARTS = 6
 # Each slice has less of the trend in it than the whole, and still enough rows for a fit.
 _SLICES = 3
 FITS_EXACTLY = "there is no estimate: the model fits the data exactly, so the spread shrinks to nothing"
 
 
 class Guess(NamedTuple):
-    """The coefficients of each main parameter, values of the others, and a large change in the main predictor."""
+    """The coefficients of each main parameter, values of the others, and a large change in the main predictor.
+
+    A parameter that has a formula may have a function in place of its value, which takes its design.
+    """
 
     mains: list[Array]
     others: dict[str, Any]
@@ -235,24 +235,6 @@ def _from_turns(model: RegressionModel, basis: Basis, response: Response) -> Gue
     return Guess([basis.project(level, weights)], values, period / (2 * np.pi))
 
 
-def _from_parts(seed: int, order: int, model: RegressionModel, basis: Basis, response: Response) -> Guess:
-    """For a mixture: each component's line through a few random rows of its own. They draw in `order`, 1 or -1."""
-    guess, rng, form = from_pooled(model, basis, response), own_rng(seed), model.form
-    for index, name in [*enumerate(form.mains)][::order]:
-        part = RegressionModel.of(holes.owner(model.spelled, name), form.links[name].name)
-        if follows_trend(part.form):
-            # The first start shares one trend. In the others a few rows outweigh the rest.
-            trust = np.ones(len(response.y))
-            trust[rng.choice(len(trust), min(2 * basis.size, len(trust)) * (seed > 0), replace=False)] = len(trust) * 10
-            weights = trust if response.weight is None else trust * response.weight
-            own = basis.changed(inverse=invert(basis.gram(weights))[0])
-            line = _start_centre(part, own, response._replace(weight=weights), False)[0]
-            level = np.average(basis.predictor(line), weights=response.weight)
-            shift = 0.0 if seed else np.mean(basis.predictor(guess.mains[index])) - level
-            guess.mains[index] = line + basis.project(np.full(len(trust), shift), response.weight)
-    return guess
-
-
 def follows_trend(form: Form) -> bool:
     """Whether the main parameter rises with the response, and the family can guess its others from what is left."""
     family = form.family
@@ -263,15 +245,9 @@ def follows_trend(form: Form) -> bool:
 def guessers(model: RegressionModel) -> Iterator[tuple[Guesser, bool]]:
     """In the order to try them, each with whether it is tried even after another has found a peak."""
     form = model.form
-    if form.is_mixed:
-        # Where the components differ, it matters which of them has which line.
-        are_alike = len({format(holes.owner(model.spelled, name)) for name in form.mains}) == 1
-        for seed in range(_MIXED_STARTS):
-            for order in (1,) if are_alike or not seed else (1, -1):
-                yield functools.partial(_from_parts, seed, order), True
-    elif form.family.circular and form.link is IDENTITY and "period" in model.held:
+    if form.family.circular and form.link is IDENTITY and "period" in model.held:
         yield _from_turns, True
-    elif follows_trend(form):
+    elif follows_trend(form) and not form.is_mixed:
         yield _from_trend, False
         if form.family.has_power_tails:
             # On few rows the resistant start can fit some exactly, and so lie beyond the regular maximum.
@@ -305,7 +281,8 @@ def start_at(
         residual_df(response, bases[0].size)
     points, others, unit = guesser(model, bases[0], response)
     for name, basis in zip(form.varying, bases[1:], strict=True):
-        points.append(basis.project(np.full(length, form.links[name].forward(others[name])), response.weight))
+        values = own(basis.design) if callable(own := others[name]) else own
+        points.append(basis.project(np.full(length, form.links[name].forward(values)), response.weight))
     point = np.concatenate([*points, form.chart.point(others)])
     if not np.isfinite(point).all():
         raise NoEstimateError(FITS_EXACTLY)

@@ -20,6 +20,19 @@ if TYPE_CHECKING:
     from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.tasks.groups.regressions import RegressionGroups
 
+_CRITERIA = ("bic", "aic", "aicc")
+
+
+def _best_size(family: Any, criterion: str, widest: RegressionModel, *arguments: Any) -> Regression:
+    from estimand.methods.mixture.fit import choose_size
+    from estimand.methods.mixture.search import MixtureOptions
+
+    def fit_one(sized: Any, options: MixtureOptions) -> Regression:
+        sized = sized.replace(weights=None) if sized.k == 1 else sized
+        return fit_regression(RegressionModel.of(sized, widest.link), *arguments)
+
+    return choose_size(family, fit_one, fit_one, criterion, MixtureOptions())
+
 
 class RegressOptions(TypedDict, total=False):
     X: Any
@@ -32,6 +45,7 @@ class RegressOptions(TypedDict, total=False):
     truncated: Any
     resolution: float | None
     prior: Any
+    criterion: str | None
     intercept: bool
     context: Mapping[str, Any] | None
 
@@ -85,6 +99,7 @@ def regress(
     resolution: float | None = None,
     prior: Any = None,
     method: str | None = None,
+    criterion: str | None = None,
     by: Any = None,
     intercept: bool = True,
     context: Mapping[str, Any] | None = None,
@@ -112,6 +127,7 @@ def regress(
         resolution: The step that the response was rounded to.
         prior: A distribution for every coefficient but the intercept, a dict of them by name, or "jeffreys".
         method: How the variances of random effects and smooths are estimated: "reml" (the default) or "ml".
+        criterion: For a mixture with a range of k, how to choose: "bic" (the default), "aic" or "aicc".
         by: A key for each row, or the names of one or more columns. Each group gets its own regression.
         intercept: Whether to add an intercept to `X`. A formula says so itself.
         context: Functions and constants for the formula to use, by name.
@@ -134,18 +150,21 @@ def regress(
         raise TypeError("with a formula, leave the intercept out by writing 'y ~ 0 + x'")
     if method not in (None, *METHODS):
         raise ValueError(f'method must be "reml" or "ml", not {method!r}')
-    model = NORMAL if family is None and link is None else RegressionModel.of(as_model(family or Normal), link)
+    is_range = isinstance(getattr(family, "k", None), tuple)
+    if criterion is not None and not (is_range and criterion in _CRITERIA):
+        raise ValueError(f"criterion chooses among a mixture's range of k, and is one of {', '.join(_CRITERIA)}")
+    widest = family.with_size(family.k[-1]) if is_range else family  # type: ignore[union-attr]
+    model = NORMAL if family is None and link is None else RegressionModel.of(as_model(widest or Normal), link)
     if context is not None and formula is None and not model.form.varying:
         raise TypeError("context= is for formulas, and this model has none")
     options = checked_options(model, weights, precision_weights, offset, trials, truncated, resolution)
     X = list(X) if isinstance(X, tuple) else X  # rows, where a tuple in `Arguments` is columns
-    given, settings = (
-        Arguments.read(data, options, X, y, by=by, model=model.family, context=context),
-        (model, formula, bool(intercept), context, prior, method),
-    )
+    given = Arguments.read(data, options, X, y, by=by, model=model.family, context=context)
+    fitter = partial(_best_size, family, criterion or "bic") if is_range else fit_regression
+    fit_one = partial(fitter, model, formula, bool(intercept), context, prior, method)
     if by is None:
-        return fit_regression(*settings, given).of_column(name_of(y))
+        return fit_one(given).of_column(name_of(y))
     from estimand.tasks.groups.regressions import fit_groups
 
-    groups = fit_groups(f"{model.form.family.__name__} regression", partial(fit_regression, *settings), given, by)
+    groups = fit_groups(f"{model.form.family.__name__} regression", fit_one, given, by)
     return groups.of_column(name_of(y))
