@@ -107,6 +107,22 @@ KINDS = {
     "mixture of vectors": kind(
         ["a", "b"], lambda mean: es.Mixture([es.MultivariateNormal(mean), es.MultivariateNormal()]), [20, 0], REAL
     ),
+    "`Independent`": kind(
+        ["life", "label"], lambda shape: es.Independent({"life": es.Gamma(shape), "label": None}), 2, POSITIVE
+    ),
+    "latent classes": kind(
+        ["a", "b", "label"],
+        lambda sd: es.Mixture(es.Independent({"a": es.Normal(sd=sd), "b": es.Normal(), "label": None}), k=2),
+        2,
+        POSITIVE,
+    ),
+    "`Copula`": kind(
+        ["life", "visits"],
+        lambda shape: es.Copula({"life": es.Weibull(shape), "visits": es.Poisson()}),
+        2,
+        POSITIVE,
+        interval=lambda fit: fit.estimate(lambda d: d.correlation[0, 1]),
+    ),
     "histogram": density("life", es.Histogram, 7, at=4),
     "KDE of one column": density("life", es.KDE, 1, at=4),
     "KDE of several columns": density(["a", "b"], es.KDE, 1, at=[20, 0]),

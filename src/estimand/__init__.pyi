@@ -56,9 +56,11 @@ from .families.lifetimes import LogLogistic as LogLogistic
 from .families.lifetimes import Weibull as Weibull
 from .families.minimum import Minimum as Minimum
 from .families.mixture import Mixture as Mixture
+from .families.multivariate.columns import Independent as Independent
 from .families.multivariate.compositions import Dirichlet as Dirichlet
 from .families.multivariate.compositions import DirichletMultinomial as DirichletMultinomial
 from .families.multivariate.compositions import Multinomial as Multinomial
+from .families.multivariate.copula import Copula as Copula
 from .families.multivariate.normal import MultivariateNormal as MultivariateNormal
 from .families.multivariate.student import MultivariateT as MultivariateT
 from .families.multivariate.wishart import NormalGamma as NormalGamma

@@ -123,6 +123,13 @@ EXAMPLES = {
     "circular mixture": fitted(lambda: es.Mixture(es.VonMises(period=24), k=2), HOURS),
     "joint mixture": fitted(lambda: es.Mixture(es.MultivariateNormal(), k=2), CLUSTERS),
     "independent mixture": fitted(lambda: es.Mixture(es.Poisson(), k=2), SPLITS + np.arange(N)[:, None] % 2 * 30),
+    "independent columns": fitted(lambda: es.Independent({"t": es.Gamma(), "g": None}), FRAME, FRAME[:9]),
+    "latent classes": fitted(
+        lambda: es.Mixture(es.Independent(), k=2), CLUSTERS.assign(g=LABELS), CLUSTERS.assign(g=LABELS)[:9]
+    ),
+    "copula": fitted(
+        lambda: es.Copula({"y": es.Normal(), "k": es.Gamma()}, df=5, rounded=["k"]), FRAME[["y", "k", "b"]], FRAME[:9]
+    ),
     "normal vectors": fitted(es.MultivariateNormal, TABLE),
     "student vectors": fitted(es.MultivariateT, TABLE),
     "dirichlet": fitted(es.Dirichlet, SHARES),

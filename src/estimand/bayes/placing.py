@@ -16,6 +16,7 @@ from estimand.families.categorical import Categorical
 from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.mixture import BaseMixture, JointMixture
+from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.compositions import Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
@@ -56,6 +57,11 @@ def checked_model(model: Any, prior: Any) -> tuple[Any, Any]:
         raise TypeError(f"{model!r} has a formula, so give es.posterior a formula too, and this as family=")
     if isinstance(model, Nonparametric):
         raise TypeError(f"a posterior is of one parametric family, not a {type(model).__name__}; es.fit estimates that")
+    if is_by_column(model):
+        raise TypeError(
+            "a model for each column has no posterior here; es.fit gives the mode under its priors, and es.posterior "
+            "takes one column"
+        )
     if not model.holes:
         raise ValueError(f"{model!r} has nothing to estimate; put a prior in a parameter's place")
     if isinstance(model, BaseMixture) and isinstance(model.k, tuple):

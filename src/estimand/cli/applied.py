@@ -9,6 +9,7 @@ from estimand.cli.blocks import TableBlock
 from estimand.cli.records import is_posterior
 from estimand.cli.regression import formula_uses
 from estimand.families.family import Family
+from estimand.families.multivariate.columns import is_by_column
 from estimand.report.terminal import is_clock
 from estimand.results.result import check_level, common_dist
 
@@ -124,7 +125,15 @@ def likelihoods(dist: Any, table: TableBlock, names: Sequence[str]) -> dict[str,
     if any(isinstance(level, str) for level in getattr(dist, "levels", None) or ()):
         labels = table.labels(first)
         return {"probability": np.where([label is None for label in labels], np.nan, dist.pdf(labels))}
-    x = table.numbers(first, dated_times=True) if is_clock(dist) else _array(table, names)
+    x: Any
+    if is_by_column(dist):
+        part = getattr(dist, "components", [dist])[0]
+        if len(names) != part.dim:
+            raise ValueError(f"the model is for {part.dim} columns")
+        each = zip(part.margins, names, strict=True)
+        x = {own: table.labels(name) if own in part.labels else table.values(name) for own, name in each}
+    else:
+        x = table.numbers(first, dated_times=True) if is_clock(dist) else _array(table, names)
     is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
     found = {"probability" if is_discrete else "density": dist.pdf(x)}
     if isinstance(dist, Family):

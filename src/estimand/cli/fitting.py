@@ -1,5 +1,6 @@
 """The commands that estimate one distribution: fit and density."""
 
+import re
 from typing import Annotated, Any
 
 import estimand as es
@@ -20,6 +21,7 @@ from estimand.cli.inputs import (
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.families.family import Family
+from estimand.families.multivariate.columns import is_by_column
 from estimand.report.expectations import ranked_alone
 from estimand.results.result import CRITERION_NAMES
 
@@ -27,8 +29,25 @@ Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial c
 _MOST_SIZES = 1000
 
 
+def _column_models(family: list[str]) -> list[Any]:
+    """Those that have a model for each column, or their components."""
+    parsed = (models.parse(text) for text in family if re.search("independent|copula", text, re.IGNORECASE))
+    return [getattr(model, "components", [model])[0] for model in parsed if is_by_column(model)]
+
+
 def wants_labels(family: list[str]) -> bool:
-    return any(isinstance(models.parse(text), es.Categorical) for text in family if "categorical" in text.lower())
+    named = (models.parse(text) for text in family if "categorical" in text.lower())
+    return any(isinstance(model, es.Categorical) for model in named) or bool(_column_models(family))
+
+
+def _columns_for(family: list[str], table: Any, others: list[str | None]) -> list[str] | None:
+    """Where the command names none: those of the model, or all but the `others`, as in the library."""
+    for model in _column_models(family):
+        if isinstance(model, es.Independent) and model.margins:
+            return list(map(str, model.margins))
+        taken = {table.name(name) for name in others if name}
+        return [name for name in table.names if name not in taken]
+    return None
 
 
 def _with_mixtures(parts: list[Any], mixture: str, as_one: bool) -> list[Any]:
@@ -85,6 +104,7 @@ def fit(
       estimand fit examples/portpirie.csv --family gev --method lmoments --quantile 0.99
       estimand fit examples/genfan.csv lower --upper upper --family weibull --quantile 0.1
       estimand fit examples/faithful.csv eruptions --mixture 1-3 --save geyser.json
+      estimand fit examples/faithful.csv --family 'Copula({waiting: Gamma})'
       estimand fit examples/shop.csv arrived --between 22:00 2:00
       estimand fit examples/shop.csv spent --family lognormal --by till
     """
@@ -92,6 +112,7 @@ def fit(
     if (criterion := criterion and criterion.lower()) not in (None, *CRITERION_NAMES):
         raise ValueError(f"--criterion takes {', '.join(CRITERION_NAMES)}, not {criterion!r}")
     with reading.table(file, columns or ()) as source:
+        columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])
         seen = recording.read(source, columns, wants_labels(family or []), by=by)
         if mixture and not family:
             family = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
@@ -100,7 +121,7 @@ def fit(
         named = (models.model(text, hold or [], prior or [], seen.period) for text in family or ())
         candidates = [_with_trials(model, source, trials) for model in named]
         if mixture:
-            candidates = _with_mixtures(candidates, mixture, as_one=criterion == "icl")
+            candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(_column_models(family or [])))
         if len(candidates) == 1:
             found = _fitted(candidates[0], seen, criterion, seed, method and method.lower())
         elif method:

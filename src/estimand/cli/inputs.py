@@ -135,7 +135,9 @@ def observations(
     if "by" in options:
         options["by"] = keys(table, options["by"])
     if len(columns or ()) > 1:
-        frame = {table.name(name): table.numbers(name) for name in columns or ()}
+        frame = {
+            table.name(name): table.column(name).values if labels else table.numbers(name) for name in columns or ()
+        }
         if len(frame) < len(columns or ()):
             raise ValueError("a column is named twice")
         if period:

@@ -12,6 +12,7 @@ import numpy as np
 
 import estimand as es
 from estimand.families.base import Distribution
+from estimand.families.multivariate.columns import ByColumn
 from estimand.families.wrapper import Wrapper
 
 _OTHER_NAMES = {
@@ -105,6 +106,8 @@ def _value(node: ast.expr, kernels: bool) -> Any:
                 return first + second if isinstance(operator, ast.Add) else first * second
         case ast.List(items) | ast.Tuple(items):
             return [_value(item, kernels) for item in items]
+        case ast.Dict(keys, items):
+            return {_column(key): _value(item, kernels) for key, item in zip(keys, items, strict=True)}
         case ast.Name(name) if name.lower() in _CONSTANTS:
             return _CONSTANTS[name.lower()]
         case ast.Name(name) if name.lower() == "mixture":
@@ -121,6 +124,13 @@ def _value(node: ast.expr, kernels: bool) -> Any:
     raise ValueError(
         f"cannot read {ast.unparse(node)[:80]}; write numbers and families, as in Gamma(shape=2, rate=1/3)"
     )
+
+
+def _column(node: ast.expr | None) -> str:
+    match node:
+        case ast.Name(name) | ast.Constant(str(name)):
+            return name
+    raise ValueError("name each column, as in Copula({cost: Gamma, 'length of stay': Weibull})")
 
 
 def _number(node: ast.expr) -> Any:
@@ -159,6 +169,8 @@ def with_values(model: Any, values: Mapping[str, Any]) -> Any:
         return model
     if hasattr(model, "components"):
         raise ValueError("for a mixture, give --family its component and --mixture the number, or write values inside")
+    if isinstance(model, ByColumn):
+        return model.replace(**values)
     given = {name: value for name, value in model.given.items() if value is not None}
     for name in given.keys() & values.keys() - set(model.setting_names):
         raise ValueError(f"{type(model).__name__}'s {name} is given twice")
@@ -204,6 +216,9 @@ def python_call(value: Any) -> str:
     if isinstance(value, Distribution):
         if hasattr(value, "components"):
             return f"es.Mixture({python_call(list(value.components))}, weights={python_call(value.params['weights'])})"
+        if isinstance(value, ByColumn):
+            stated = ((name, own) for name, own in value.arguments.items() if own is not None and np.size(own))
+            return f"es.{type(value).__name__}({', '.join(f'{name}={python_call(own)}' for name, own in stated)})"
         if isinstance(value, Wrapper):
             own = (f"{name}={python_call(part)}" for name, part in value.own.items() if not np.ndim(part))
             return f"es.{value.wrapper.__name__}({', '.join([value.written_parts(python_call), *own])})"
@@ -214,6 +229,8 @@ def python_call(value: Any) -> str:
         named = (f"{name}={python_call(part)}" for name, part in given.items())
         return f"es.{type(value).__name__}({', '.join(named)})"
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name!r}: {python_call(own)}' for name, own in value.items())}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(python_call, value))}]"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)

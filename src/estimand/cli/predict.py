@@ -92,7 +92,9 @@ def predict(
 
 
 def _columns(draws: Any, names: Any) -> dict[str, Any]:
-    """Draws of a number, a vector, or parameters by name."""
+    """Draws of a number, a vector, a frame's row, or parameters by name."""
+    if hasattr(draws, "columns"):
+        return {str(name): draws[name].to_numpy() for name in draws.columns}
     if not isinstance(draws, Mapping):
         if draws.ndim == 2 and names:
             return dict(zip(map(str, names), draws.T, strict=True))

@@ -94,6 +94,13 @@ def _is_ordered_arrow(data: Any) -> bool:
     return getattr(kind, "ordered", False)
 
 
+def is_ordered(data: Any) -> bool:
+    """Whether a column declares the order of its categories."""
+    if (series := _narwhals(data, series_only=True)) is not None and is_a(series.dtype, "narwhals", "Enum"):
+        return True
+    return bool(_is_ordered_arrow(data) or getattr(getattr(data, "dtype", None), "ordered", False))
+
+
 def compact(numbers: Array) -> tuple[Array, Array, Array]:
     """The distinct whole numbers, each number's position among them, and how often each occurs."""
     low = numbers.min()

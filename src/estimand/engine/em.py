@@ -205,7 +205,9 @@ class _QuasiNewton:
             self._learnt.clear()
             step, self._length = self._em_move, 1.0
         previous, self._left, noise = self._left, step @ self._gradient / 2, 1e-14 * abs(self.trace[-1])
-        is_done = self._left < max(self._tolerance, noise) or self._left <= previous < _NEARLY_DONE * self._tolerance
+        # The first estimate is plain EM's, which understates what is left.
+        has_settled = len(self.trace) > 2 and self._left <= previous < _NEARLY_DONE * self._tolerance
+        is_done = self._left < max(self._tolerance, noise) or has_settled
         return self._length * step, 0.0 if is_done else 2 * self._length * self._left
 
 

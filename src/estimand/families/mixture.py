@@ -12,12 +12,13 @@ from estimand.data.matrix import Names, map_rows
 from estimand.data.pairing import check_paired
 from estimand.families import bulk
 from estimand.families.base import Distribution, is_formula, setting
-from estimand.families.categorical import simplex
+from estimand.families.categorical import Categorical, simplex
 from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
 from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.columns import ByColumn, VectorOfColumns
 from estimand.families.multivariate.structure import Structure, are_blank_normals, checked_ties
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import log_sum
@@ -131,9 +132,12 @@ class BaseMixture(Distribution):
         """The index of the likeliest component for each value or row of `x`, or -1 if it is missing or impossible."""
         return self._from_joint(likeliest, x, dtype=np.intp)
 
+    def _drawn_from(self, index: int, size: int, rng: np.random.Generator) -> Array:
+        return self.components[index].sample(size, rng)
+
     def _draw(self, rng: np.random.Generator, count: int) -> Array:
         sizes = rng.multinomial(count, self.weights).tolist()
-        draws = np.concatenate([part.sample(size, rng) for part, size in zip(self.components, sizes, strict=True)])
+        draws = np.concatenate([self._drawn_from(index, size, rng) for index, size in enumerate(sizes)])
         return draws.take(rng.permutation(count), axis=0)
 
 
@@ -348,6 +352,10 @@ class JointMixture(BaseMixture, Multivariate):
             or all(isinstance(part, Family) and len(part.batch_shape) == 1 for part in self.components)
         ):
             raise ValueError("a mixture's components must all have the same dimension")
+        if any(isinstance(part, ByColumn) for part in self.components):
+            first, *rest = ((part.names, getattr(part, "labels", None)) for part in self.components)
+            if any(own != first for own in rest):
+                raise ValueError("a mixture's components must all have the same columns and levels, in one order")
 
     @cached_property
     def dim(self) -> Any:
@@ -362,14 +370,35 @@ class JointMixture(BaseMixture, Multivariate):
         """mclust's code, such as "VEV", for a model of `MultivariateNormal` components with nothing held."""
         return Structure.of(self).code if are_blank_normals(self.components, self.tied) else None
 
-    def joint_columns(self, columns: Array) -> Array:
-        def log_density(part: Any) -> Array:
-            if isinstance(part, Multivariate):
-                return part._logpdf(columns)
-            logs = part.logpdf(columns.T)
-            return np.where(np.isnan(logs).all(axis=1), np.nan, np.nansum(logs, axis=1))
+    @cached_property
+    def _of_rows(self) -> list[Any]:
+        """The components, as distributions of rows."""
+        return [VectorOfColumns(part, self.names) if isinstance(part, Family) else part for part in self.components]
 
-        return np.array([np.log(w) + log_density(part) for w, part in zip(self.weights, self.components, strict=True)])
+    @property
+    def _reader(self) -> Any:
+        """Whose are the ways between users' rows and numbers."""
+        return first if isinstance(first := self.components[0], ByColumn) else super()
+
+    def _points(self, x: Any) -> Array:
+        self.require_complete()
+        return self._reader._points(x)
+
+    def as_shown(self, draws: Array) -> Any:
+        return self._reader.as_shown(draws)
+
+    def entry_names(self, name: str) -> Names:
+        return None if name == "weights" else self._reader.entry_names(name)
+
+    def joint_columns(self, columns: Array) -> Array:
+        logs = (part._logpdf(columns) for part in self._of_rows)
+        return np.array([np.log(weight) + own for weight, own in zip(self.weights, logs, strict=True)])
+
+    def _drawn_from(self, index: int, size: int, rng: np.random.Generator) -> Array:
+        return self._of_rows[index].draws(size, rng)
+
+    def completed(self, row: Array, rng: np.random.Generator) -> Array:
+        return self._of_rows[rng.choice(self.k, p=self.responsibilities(row))].completed(row, rng)
 
     def _logpdf(self, columns: Array) -> Array:
         return log_sum(self.joint_columns(columns))
@@ -385,10 +414,8 @@ class JointMixture(BaseMixture, Multivariate):
         return self._draw(rng, count)
 
     def draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
-        if isinstance(self.components[0], Family):
-            return super().draws_like(rows, rng)
         chosen, draws = rng.choice(self.k, len(rows), p=self.weights), np.empty(rows.shape)
-        for index, part in enumerate(self.components):
+        for index, part in enumerate(self._of_rows):
             draws[chosen == index] = part.draws_like(rows[chosen == index], rng)
         return draws
 
@@ -400,26 +427,32 @@ class JointMixture(BaseMixture, Multivariate):
     @property
     def cov(self) -> Array:
         offsets = np.array([part.mean for part in self.components]) - self.mean
-        within = [np.diag(part.variance) if isinstance(part, Family) else part.cov for part in self.components]
+        within = [part.cov for part in self._of_rows]
         return np.tensordot(self.weights, within, 1) + offsets.T * self.weights @ offsets
 
     def _each(self, method: str, argument: Any) -> list[Any]:
         self.require_complete()
-        if not all(isinstance(part, Multivariate) and hasattr(part, method) for part in self.components):
+        if not all(hasattr(part, method) for part in self._of_rows):
             raise TypeError(f"{method} needs components that are MultivariateNormal or MultivariateT")
-        return [getattr(part, method)(argument) for part in self.components]
+        return [getattr(part, method)(argument) for part in self._of_rows]
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The mixture for a list of columns, by name or number. One column alone gives a univariate mixture."""
         chosen = columns if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
-        return Mixture(self._each("marginal", chosen), self.weights)
+        if isinstance((parts := self._each("marginal", chosen))[0], Categorical):
+            levels = tuple(dict.fromkeys(level for part in parts for level in part.levels))
+            return Categorical(self.weights @ np.array([part.pdf(list(levels)) for part in parts]), levels)
+        return Mixture(parts, self.weights)
 
-    def condition(self, given: Mapping[Any, float]) -> Any:
+    def condition(self, given: Mapping[Any, Any]) -> Any:
         """The mixture for the other columns, given `{column: value}`."""
         parts = self._each("condition", given)
         if not len(given):
             return self
-        return Mixture(parts, self.marginal(list(given.keys())).responsibilities([v for _, v in given.items()]))
+        weights = self.marginal(list(given.keys())).responsibilities([value for _, value in given.items()])
+        if np.isnan(weights).any():
+            raise ValueError(f"no component can give {dict(given)!r:.200}")
+        return Mixture(parts, weights)
 
 
 def dimension(part: Any) -> int | None:

@@ -19,6 +19,7 @@ _FITTERS = {
     "Multinomial": "estimand.methods.vectors.compositions:fit_composition",
     "Dirichlet": "estimand.methods.vectors.compositions:fit_composition",
     "DirichletMultinomial": "estimand.methods.vectors.compositions:fit_composition",
+    "ByColumn": "estimand.tasks.margins:fit_by_column",
     "Empirical": "estimand.methods.empirical.result:fit_empirical",
     "Histogram": "estimand.methods.density.histogram:fit_histogram",
     "KDE": "estimand.methods.density.kde:fit_kde",

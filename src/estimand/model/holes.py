@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.families.base import Distribution
+from estimand.families.categorical import Categorical
 from estimand.families.constraints import probability
 from estimand.families.family import Family, Limit
 from estimand.families.flat import Flat, flatten, nested, sticks
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.families.wrapper import ordinary
 from estimand.numerics.types import Value
@@ -36,11 +38,14 @@ def count_params(model: Distribution, width: int) -> int:
 
     def size(part: Distribution, name: str) -> int:
         if not isinstance(part, Multivariate):
-            return width
+            return len(part.levels) - 1 if isinstance(part, Categorical) and part.levels else width
         if name in ("cov", "precision", "shape"):
             return {"diagonal": width, "spherical": 1}.get(part.given.get("covariance", ""), width * (width + 1) // 2)
         return 1 if name == "df" else width - (name == "probs")
 
+    if isinstance(model, ByColumn):
+        joining = ("correlation" in model.holes) * width * (width - 1) // 2 + ("df" in model.holes)
+        return sum(count_params(margin, 1) for margin in model.margins.values()) + joining
     if not isinstance(model, Mixture | JointMixture):
         return sum(size(model, name) for name in model.holes)
     parts = model.components
@@ -81,7 +86,7 @@ def with_main(model: Family) -> tuple[Family, tuple[str, ...]]:
     """The model, spelled so as to have the parameters that a regression's formula sets, and their flat names."""
     if isinstance(model, Mixture):
         if isinstance(model.k, tuple):
-            raise ValueError("a regression takes one number of components; fit each k, and compare their bic")
+            raise ValueError("only es.regress chooses among a range of k; give this one number of components")
         parts = [part.with_main() if part.main_parameter() else part for part in model.components]
         model = model.replace(components=parts)
         names = (slot.flat(name) for slot, part in _slots(model) if (name := part.main_parameter()))

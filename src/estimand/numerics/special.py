@@ -297,3 +297,8 @@ def bessel_gap(kappa: Value) -> Value:
 def log_i0e(kappa: Value) -> Value:
     """log I0(kappa) - kappa."""
     return np.log(special.i0e(kappa))
+
+
+def log_student(squared: Value, df: Value, dim: Value) -> Value:
+    """The log density of a t at a squared distance, for a unit shape."""
+    return (log_rising_excess(df / 2, dim / 2) - dim * LOG_SQRT_2PI) - (df + dim) / 2 * np.log1p(squared / df)

@@ -14,6 +14,7 @@ from estimand.errors import DataError, needs_data
 from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
+from estimand.families.multivariate.base import Multivariate
 from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array, Seed
@@ -328,13 +329,15 @@ class Fit(Estimated, Generic[Fitted_co]):
         """Axes are a mixture's components, then columns or levels. A matrix is symmetric, so it has a triangle."""
         shape, layout = np.shape(self.params[name]), self._layout
         by_component = int(layout is not None and (name not in layout or isinstance(layout[name][1], list)))
-        labels = getattr(self.dist, "names", None) or getattr(self.dist, "levels", None)
+        dist = self.dist
+        labels = dist.entry_names(name) if isinstance(dist, Multivariate) else getattr(dist, "levels", None)
 
         def label(index: tuple[int, ...]) -> str:
             places = (labels[i] if labels and axis >= by_component else i for axis, i in enumerate(index))
             return f"{name}[{', '.join(map(str, places))}]" if index else name
 
-        return {label(i): i for i in np.ndindex(shape) if list(i[by_component:]) == sorted(i[by_component:])}
+        places = [i for i in np.ndindex(shape) if list(i[by_component:]) == sorted(i[by_component:])]
+        return {label(i): i for i in places if not (name == "correlation" and len(i) == 2 and i[0] == i[1])}
 
     def _title(self) -> Heading:
         return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")

@@ -138,7 +138,7 @@ class SavedFit(WithoutRows, Fit[Any]):
         return self.estimation.ranges[name] or positive_definite
 
     def _range(self, name: str) -> Constraint:
-        is_shares = name.partition("[")[0] in _SHARES and np.ndim(self.params[name])
+        is_shares = name.rpartition(".")[2].partition("[")[0] in _SHARES and np.ndim(self.params[name])
         return simplex if is_shares else self._parameter_scale(name)
 
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:

@@ -6,18 +6,29 @@ import numpy as np
 
 from estimand.data.matrix import Block, Matrix
 from estimand.families.family import Family
+from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
+from estimand.families.multivariate.margins import is_discrete
 from estimand.numerics.types import Array
 
 # What a likelihood is of. Only likelihoods of the same thing can be compared.
 DENSITIES, SHARES, SPLIT_COUNTS = "densities", "densities of shares", "probabilities given each row's total"
+_PROBABILITIES = "probabilities"
 
 
 def measure_of(model: Any) -> str:
     part = getattr(model, "components", [model])[0]
     if isinstance(part, Dirichlet | Multinomial | DirichletMultinomial):
         return SHARES if isinstance(part, Dirichlet) else SPLIT_COUNTS
-    return "probabilities" if isinstance(part, Family) and part.support.whole else DENSITIES
+    if not isinstance(part, ByColumn):
+        return _PROBABILITIES if isinstance(part, Family) and part.support.whole else DENSITIES
+    if "margins" in part.holes:
+        return "whatever suits each column"
+    named = zip(part.margins, part.numeric_margins, strict=True)
+    masses = sorted(f"{name}" for name, own in named if is_discrete(own) or own.has_mass_at_zero)
+    if all(map(is_discrete, part.numeric_margins)):
+        return _PROBABILITIES
+    return f"probabilities in {', '.join(masses)} and densities elsewhere" if masses else DENSITIES
 
 
 def row_logs(dist: Any, block: Block) -> Array:

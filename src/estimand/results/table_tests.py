@@ -9,7 +9,6 @@ import numpy as np
 from estimand.data.matrix import Matrix, column_label
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
-from estimand.families.family import Family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -61,13 +60,9 @@ def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
 
     Where one column decides whether another is missing, the entries that are left of it do not follow `dist`.
     """
-    values, labels = rows.values.copy(), dist.names or range(rows.width)
+    values = rows.values.copy()
     for index in np.flatnonzero(np.isnan(values).any(axis=1)):
-        row, gaps, part = values[index], np.isnan(values[index]), dist
-        if hasattr(dist, "components"):
-            part = dist.components[rng.choice(dist.k, p=dist.responsibilities(row))]
-        seen = {label: value for label, value, lacks in zip(labels, row, gaps, strict=True) if not lacks}
-        row[gaps] = part.sample(seed=rng)[gaps] if isinstance(part, Family) else part.condition(seen).sample(1, rng)[0]
+        values[index] = dist.completed(values[index], rng)
     return Matrix(values, rows.weights, rows.names)
 
 
@@ -113,7 +108,7 @@ class _Views:
         """Each view in order, and the third moments along the axes, which show a bend that no one view does."""
         standard = self._standard(self._columns(rows))
         along = self._axes @ standard
-        views, clipped = np.vstack([standard, along, dist.logpdf(rows)]), np.clip(along, -3.0, 3.0)
+        views, clipped = np.vstack([standard, along, dist.rough_logpdf(rows)]), np.clip(along, -3.0, 3.0)
         views.sort(axis=1)
         clipped -= clipped.mean(axis=1, keepdims=True)
         return views, (clipped[:, None] * clipped) @ clipped.T / len(rows)
@@ -165,8 +160,13 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
     small, large = restricted.model, full.model
     for name in large.spelling.constraints if type(small) is type(large) else ():
-        if name not in large.holes and (
-            name in small.holes or not np.allclose(getattr(restricted.dist, name), large.given[name], rtol=1e-9, atol=0)
+        if (
+            name in small.spelling.constraints
+            and name not in large.holes
+            and (
+                name in small.holes
+                or not np.allclose(getattr(restricted.dist, name), large.given[name], rtol=1e-9, atol=0)
+            )
         ):
             raise ValueError(f"the fits are not nested: the second holds {name}, and the first does not hold it there")
 

@@ -80,7 +80,7 @@ def frozen(array: Array) -> Array:
     return array
 
 
-def _reordered(value: Any, names: Names, what: str) -> Any:
+def reordered(value: Any, names: Names, what: str) -> Any:
     """A labelled vector or matrix in the order of `names`. Other values are returned as they are."""
     labels = labels_of(value)
     if labels is None:
@@ -97,6 +97,8 @@ class Multivariate(Distribution):
     """A distribution of vectors. Each subclass declares the setting `names`, for their entries."""
 
     names: Names
+    # Whether the likelihood uses a row that lacks some of its entries.
+    uses_incomplete_rows: ClassVar[bool] = False
     refused_options: ClassVar[dict[str, str]] = {"truncated": NEEDS_BOXES, "resolution": NEEDS_BOXES}
 
     def __init__(self, *args: Any, **named: Any) -> None:
@@ -105,7 +107,7 @@ class Multivariate(Distribution):
             values = {name: value for name, value in given.items() if name not in self.setting_names}
             labels = (v.names if isinstance(v, Multivariate) else labels_of(v) for v in values.values())
             names = next(filter(None, labels), None) if given.get("names") is None else as_names(given["names"])
-            values = {name: _reordered(v, names, f"{type(self).__name__}'s {name}") for name, v in values.items()}
+            values = {name: reordered(v, names, f"{type(self).__name__}'s {name}") for name, v in values.items()}
             args, named = (), given | values | {"names": names}
         super().__init__(*args, **named)
 
@@ -146,6 +148,10 @@ class Multivariate(Distribution):
             found.append(known[column])
         return found
 
+    def entry_names(self, name: str) -> Names:
+        """What the entries of a parameter are called."""
+        return self.names
+
     def _names_at(self, positions: list[int]) -> Names:
         return self.names and tuple(self.names[index] for index in positions)
 
@@ -179,13 +185,21 @@ class Multivariate(Distribution):
     def _sample(self, rng: np.random.Generator, count: int) -> Array:
         raise NotImplementedError
 
-    def sample(self, size: Size = (), seed: Seed = None) -> Array:
+    def sample(self, size: Size = (), seed: Seed = None) -> Any:
         """Random draws.
 
         Args:
             size: How many, as a number or a shape. The columns follow along a last axis.
             seed: A number or a NumPy generator, for draws that repeat.
         """
+        return self.as_shown(self.draws(size, seed))
+
+    def as_shown(self, draws: Array) -> Any:
+        """Rows of numbers, in the form that users get them."""
+        return draws
+
+    def draws(self, size: Size, seed: Seed) -> Array:
+        """`sample`, as an array of numbers."""
         self.require_complete()
         rng, shape, block = np.random.default_rng(seed), shape_of(size), _DRAWN_AT_ONCE // self.dim + 1
         if (count := math.prod(shape)) <= 2 * block:
@@ -205,7 +219,18 @@ class Multivariate(Distribution):
 
     def draws_like(self, rows: Array, rng: np.random.Generator) -> Array:
         """A draw in the place of each row, with what the likelihood takes as given: its gaps, or its total."""
-        return np.where(np.isnan(rows), np.nan, self.sample(len(rows), rng))
+        return np.where(np.isnan(rows), np.nan, self.draws(len(rows), rng))
+
+    def completed(self, row: Array, rng: np.random.Generator) -> Array:
+        """With each gap drawn, given the rest of the row."""
+        gaps, found = np.isnan(row), row.copy()
+        seen = {label: value for label, value in zip(self.names or range(self.dim), row, strict=True) if value == value}
+        found[gaps] = self.condition(seen).draws(1, rng)[0]  # type: ignore[attr-defined]
+        return found
+
+    def rough_logpdf(self, rows: Array) -> Array:
+        """Enough to tell usual rows from unusual ones, where `logpdf` is costly."""
+        return self.logpdf(rows)
 
     @property
     def variance(self) -> Array:

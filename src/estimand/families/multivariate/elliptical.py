@@ -26,6 +26,8 @@ class PrincipalAxes(NamedTuple):
 class Elliptical(Multivariate):
     """A density that depends on a point only through its Mahalanobis distance from a centre."""
 
+    uses_incomplete_rows = True
+
     @property
     def centre(self) -> Array:
         raise NotImplementedError

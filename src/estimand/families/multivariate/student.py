@@ -12,13 +12,8 @@ from estimand.families.multivariate.base import positive_definite, positive_numb
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.symmetric import StudentT
 from estimand.numerics.linalg import Factor
-from estimand.numerics.special import LOG_SQRT_2PI, digamma_gap, log_rising_excess
+from estimand.numerics.special import digamma_gap, log_student
 from estimand.numerics.types import Array, Value
-
-
-def log_student(squared: Value, df: Value, dim: Value) -> Value:
-    """The log density at a squared distance, for a unit shape."""
-    return (log_rising_excess(df / 2, dim / 2) - dim * LOG_SQRT_2PI) - (df + dim) / 2 * np.log1p(squared / df)
 
 
 @with_signature

@@ -38,7 +38,7 @@ def _newton_step(objective: Objective, point: Array, size: float) -> Array:
     return newton_step(stacked, point[None], np.full(len(point), REACH), size)[0]
 
 
-class _ByColumn:
+class _PerColumn:
     """A component's unconstrained coordinates, one for each column. `names` has the parameter that each is of."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
@@ -56,7 +56,7 @@ class _ByColumn:
         return sum(np.sum(prior.logpdf(self.member(point).given[name])) for name, prior in self.model.priors.items())
 
 
-class _Alphas(_ByColumn):
+class _Alphas(_PerColumn):
     """In the chart of the family's own likelihood."""
 
     def __init__(self, model: Any, matrix: Matrix) -> None:
@@ -85,7 +85,7 @@ class _Alphas(_ByColumn):
         return _newton_step(self.objective(weights), point, weights.sum())
 
 
-class _Probs(_ByColumn):
+class _Probs(_PerColumn):
     """Log probabilities, up to a constant. A penalty holds that at zero, since any one column may be empty."""
 
     def _counts(self, weights: Array) -> Array:

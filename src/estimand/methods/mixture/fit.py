@@ -13,6 +13,8 @@ from estimand.data.sample import Sample
 from estimand.errors import DataError, EstimationError
 from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture
+from estimand.families.multivariate.columns import ByColumn, Independent
+from estimand.methods.columns.reading import by_kind, read_columns
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.univariate_result import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
@@ -62,7 +64,8 @@ def fit_mixture(
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
         from estimand.methods.mixture.rounded import ready_for
 
-        matrix = ready_for([model], read_for(model, data, weights))
+        model, matrix = _read_table(model, data, weights)
+        matrix = ready_for([model], matrix)
         fit_one, held_out = _for_table(matrix)
     else:
         if isinstance(model, JointMixture):
@@ -90,6 +93,17 @@ def _for_column(sample: Sample) -> tuple[_Work, _Work]:
         return split.deviance(lambda training: fit_univariate(model, training, options))
 
     return lambda model, options: fit_univariate(model, sample, options), held_out
+
+
+def _read_table(model: Any, data: Any, weights: Any) -> tuple[Any, Matrix]:
+    """The data settles the columns and the levels of latent classes."""
+    if not isinstance(first := model.components[0], ByColumn):
+        return model, read_for(model, data, weights)
+    if not isinstance(first, Independent):
+        raise TypeError("a mixture of copulas cannot be fitted; use es.Independent components, or one copula")
+    part, matrix = read_columns(first, data, weights, by_kind)
+    parts = [part if other == first else other for other in model.components]
+    return model.replace(components=part if isinstance(model.k, tuple) else parts, k=model.k), matrix
 
 
 def _for_table(matrix: Matrix) -> tuple[_Work, _Work]:

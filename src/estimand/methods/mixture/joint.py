@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from estimand.data.matrix import Matrix, Scatter, column_label
-from estimand.data.statistics import MEAN
 from estimand.engine.em import EMSolution, finish_by_em, finish_directly, overtaking
 from estimand.engine.search import height
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.columns import Independent
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.cloud import Cloud, excesses, is_sensible, is_sliced, rounding_steps
 from estimand.methods.mixture.gaussian_space import GaussianSpace
-from estimand.methods.mixture.joint_space import ColumnsSpace, JointSpace
+from estimand.methods.mixture.independent_space import IndependentSpace
+from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.multistart import Multistart
 from estimand.methods.mixture.search import (
     LIMIT_SLACK,
@@ -92,16 +93,8 @@ def checked_scale(model: Any, matrix: Matrix, small: Matrix, centre: Array, scal
 def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpace:
     first = model.components[0]
     alike = all(part == first for part in model.components)
-    if isinstance(first, Family):
-        if not (alike and first.holes and first.sufficient_statistics() == (MEAN,)) or model.tied:
-            raise DataError(
-                f"{model:.4g} is for one column. For several, use MultivariateNormal, or one of Bernoulli, Binomial, "
-                "Poisson, Geometric and Exponential with nothing held"
-            )
-        problem = f"a value from {type(first).__name__} must be {first.support}"
-        reference = first.filled(dict.fromkeys(first.holes, np.float64(0.5)))
-        matrix.fold(lambda b: matrix.refuse(b, reference.logpdf(b.columns) == -np.inf, problem), lambda a, b: None)
-        return ColumnsSpace(model, matrix, np.nan_to_num(centre))
+    if isinstance(first, Family | Independent):
+        return IndependentSpace(model, matrix)
     if are_blank_normals(model.components, model.tied):
         return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
     if model.tied and not alike:
@@ -167,7 +160,8 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def _cloud(self, rows: Matrix | None = None) -> Cloud:
         """Of the searched rows, or of another sample."""
         rows, is_whole = (self._rows, self._is_whole) if rows is None else (rows, False)
-        return cloud_of(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
+        cloud = cloud_of(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
+        return self._space.as_seen(cloud, rows)
 
     def _take_rows(self, size: int) -> None:
         self._size, self._rows = size, subsample(self._matrix, size, self._space.k, self._rng)[0]

@@ -10,6 +10,8 @@ from scipy import special
 from estimand.data.matrix import Block, Matrix
 from estimand.data.tied_columns import as_rounded
 from estimand.errors import DataError, NoEstimateError
+from estimand.families.multivariate.columns import Independent
+from estimand.methods.columns.tables import class_profiles
 from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
@@ -157,6 +159,9 @@ class JointMixtureFit(MixtureResult, TableFit):
             ]
             for j, (part, weight, error) in enumerate(zip(dist.components, dist.weights, errors, strict=True))
         ]
+        if isinstance(dist.components[0], Independent):
+            table = Table(["component", "weight", "stderr"], [row[:3] for row in rows])
+            return [self._title(), table, *class_profiles(dist.components), *remarks, *self._closing_parts()]
         hidden = [f"{count(dist.dim - len(labels))} more columns are not shown."] * (dist.dim > len(labels))
         table = Table(["component", "weight", "stderr", *labels], rows)
         return [

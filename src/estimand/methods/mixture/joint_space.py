@@ -1,8 +1,7 @@
-"""What the EM steps for mixtures of vectors share, and the steps for independent columns."""
+"""What the EM steps for mixtures of vectors share."""
 
 import copy
 import functools
-import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -10,16 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix
-from estimand.data.statistics import MEAN
-from estimand.engine.em import EMStep
-from estimand.engine.starts import from_declared
 from estimand.errors import DataError
 from estimand.families.family import Family
 from estimand.families.flat import dirichlet_alpha
 from estimand.families.mixture import JointMixture
-from estimand.families.multivariate.elliptical import Elliptical
-from estimand.methods.mixture.space import MixtureSpace, shares
-from estimand.model.priors import priors_of
+from estimand.methods.mixture.cloud import Cloud
+from estimand.methods.mixture.space import MixtureSpace
 from estimand.model.transforms import Shares
 from estimand.numerics.types import Array
 from estimand.results.table_fit import TableSolution
@@ -65,7 +60,11 @@ class JointSpace(MixtureSpace):
     @staticmethod
     def lacking(model: Any) -> Any:
         """The rows that are left out lack `np.all` of their entries, or `np.any` if the components need them all."""
-        return np.all if all(isinstance(part, Family | Elliptical) for part in model.components) else np.any
+        return (
+            np.all
+            if all(isinstance(part, Family) or part.uses_incomplete_rows for part in model.components)
+            else np.any
+        )
 
     @classmethod
     def usable(cls, model: Any, matrix: Matrix) -> Matrix:
@@ -126,114 +125,9 @@ class JointSpace(MixtureSpace):
         """For each component that has run to a limit of its family, the solution of that limit."""
         return {}
 
+    def as_seen(self, cloud: Cloud, rows: Matrix) -> Cloud:
+        """The standardised rows, as starts and moves should see them."""
+        return cloud
+
     def _with_weights(self, dist: Any, rest: Array) -> Array:
         return np.r_[self._shares.to_real(dist.weights)[: self._odds], rest]
-
-
-class ColumnsSpace(JointSpace):
-    """Independent columns, from a family whose log density is linear in x: Bernoulli, Poisson and their like."""
-
-    reach, least_curvature = 1.5, 1e-6
-
-    def __init__(self, model: Any, matrix: Matrix, centre: Array) -> None:
-        super().__init__(model, matrix)
-        self._part = part = model.components[0]
-        ((self._name, allowed),) = part.spelling.constraints.items()
-        self._prior = priors_of(part).get(self._name)
-        self._range = self._prior.constraint if self._prior else allowed
-        # Everything is measured from each column's own fit, so that its units cost no digits.
-        self._typical = np.maximum(np.rint(centre), 1.0) if part.support.whole else np.where(centre > 0, centre, 1.0)
-        self._origin = np.nan_to_num(self._coordinates(centre), posinf=0.0, neginf=0.0)
-        self._reference = self._member(0.0)
-
-    def _coordinates(self, means: Array) -> Array:
-        member = from_declared(self._part, self._part.from_statistics(MEAN.wrap(1.0, means, 0.0)))
-        value = member.spelled(self._part.spelling)[self._name]
-        return self._range.to_real(np.clip(value, self._range.low, self._range.high))
-
-    def _member(self, own: Any) -> Any:
-        return self._part.filled({self._name: self._range.from_real(self._origin + own)})
-
-    def _line(self, own: Array) -> tuple[Array, Array]:
-        """The intercept and slope, in x, of the log density less that of the reference member."""
-        member, ends = self._member(own), (0 * self._typical, self._typical)
-        at_zero, at_typical = (member.unchecked_logpdf(x) - self._reference.unchecked_logpdf(x) for x in ends)
-        return at_zero, (at_typical - at_zero) / self._typical
-
-    def _own(self, points: Array) -> Array:
-        return points[:, self._odds :].reshape(-1, self.k, self.width)
-
-    def _log_joint(self, points: Array, columns: Array) -> Array:
-        intercepts, slopes = self._line(self._own(points))
-        constant = self._log_weights(points)[..., None]
-        if self.matrix.has_gaps:
-            return slopes @ np.nan_to_num(columns) + (intercepts @ ~np.isnan(columns) + constant)
-        return slopes @ columns + (intercepts.sum(-1, keepdims=True) + constant)
-
-    def responsibilities(self, points: Array) -> Array:
-        return shares(self._log_joint(points, self._block.columns))[0]
-
-    def _own_log_prior(self, own: Array) -> Array:
-        return self._prior.logpdf(self._range.from_real(self._origin + own)) if self._prior else np.zeros(own.shape)
-
-    def log_prior(self, points: Array) -> Array:
-        return super().log_prior(points) + self._own_log_prior(self._own(points)).sum((1, 2))
-
-    @cached_property
-    def _base_total(self) -> float:
-        """The reference member's log-likelihood."""
-        return self.matrix.fold(
-            lambda b: np.nansum(self._reference.logpdf(b.columns.T), axis=1) @ b.frequencies, operator.add
-        )
-
-    def _totals(self, block: Block, responsibilities: Array) -> Sums:
-        """Each component's weight; and in each column, the weight that is seen and the sum of its values."""
-        weights = responsibilities * block.frequencies
-        sizes = weights.sum(-1)
-        if self.matrix.has_gaps:
-            return sizes, weights @ ~np.isnan(block.columns).T, weights @ np.nan_to_num(block.columns).T
-        return sizes, np.repeat(sizes[..., None], self.width, -1), weights @ block.columns.T
-
-    def _slopes(self, coordinates: Array, seen: Array, totals: Array) -> Sums:
-        """The first two derivatives of the M-step's objective."""
-        near = coordinates + np.array([-1e-4, 0.0, 1e-4])[:, None, None, None]
-        intercepts, slopes = self._line(near)
-        behind, here, ahead = seen * intercepts + totals * slopes + self._own_log_prior(near)
-        return (ahead - behind) / 2e-4, (ahead - 2 * here + behind) / 1e-8
-
-    def _maximised(self, sizes: Array, seen: Array, totals: Array) -> Array:
-        own = self._coordinates(totals / seen) - self._origin
-        if self._prior:
-            own = np.where(np.isfinite(own), own, 0.0)
-            for _ in range(int(2 * END)):
-                slope, bend = self._slopes(own, seen, totals)
-                own = np.clip(own + np.clip(np.nan_to_num(slope / np.abs(bend)), -1.0, 1.0), -END / 2, END / 2)
-                if not np.any(slope * slope > 1e-10 * np.abs(bend)):
-                    break
-        return np.hstack([self._odds_from(sizes), np.clip(own, -END, END).reshape(len(sizes), -1)])
-
-    def start(self, responsibilities: Array) -> Array:
-        return self._maximised(*self._totals(self._block, blurred(responsibilities, 0.1)))
-
-    def step(self, points: Array) -> EMStep:
-        def summarise(block: Block) -> Sums:
-            responsibilities, logs = shares(self._log_joint(points, block.columns))
-            return logs @ block.frequencies, *self._totals(block, responsibilities)
-
-        values, sizes, seen, totals = self.matrix.fold(summarise, add)
-        following, values = self._maximised(sizes, seen, totals), values + self._base_total + self.log_prior(points)
-        if not self.wants_gradients:
-            return EMStep(following, values)
-        own = self._own(points)
-        slopes = np.where(np.abs(own) < END / 2, self._slopes(own, seen, totals)[0], 0.0).reshape(len(points), -1)
-        return EMStep(following, values, np.hstack([self._odds_gradient(self._log_weights(points), sizes), slopes]))
-
-    def steps(self, point: Array) -> Array:
-        return np.where(np.abs(point) < END / 3, super().steps(point), np.inf)
-
-    def components(self, point: Array) -> list[Any]:
-        return [self._member(own) for own in self._own(point[None])[0]]
-
-    def point_of(self, dist: Any) -> Array:
-        values = np.array([part.spelled(self._part.spelling)[self._name] for part in dist.components])
-        return self._with_weights(dist, np.clip(self._range.to_real(values) - self._origin, -END, END).ravel())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from estimand.engine.em import plain_steps
+from estimand.families.mixture_layout import layout_of
 from estimand.methods.mixture.search import check_start
 from estimand.methods.mixture.space import MixtureSpace
 from estimand.numerics.types import Array
@@ -21,16 +22,6 @@ if TYPE_CHECKING:
 _FAINT_SHARE = 0.3
 
 Mixed_co = TypeVar("Mixed_co", bound="Mixture | JointMixture", covariant=True)
-
-
-def layout_of(model: Any) -> dict[str, tuple[str, list[int] | int]]:
-    """For each reported name, the components' own name for it and the component or components that have it."""
-    parts, layout = model.components, {}
-    for j, part in enumerate(parts):
-        for name in part.spelling.constraints:
-            alike = all(name in p.spelling.constraints and (name in p.holes) == (name in part.holes) for p in parts)
-            layout[name if alike else f"{name}[{j}]"] = (name, list(range(len(parts))) if alike else j)
-    return layout
 
 
 def estimated_names(model: Any) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from estimand.engine.em import EMSolution
 from estimand.engine.search import Search, Start
 from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.multivariate.columns import Independent
 from estimand.families.wrapper import Wrapper
 from estimand.numerics.solution import LimitNote, Outcome, Solution
 from estimand.numerics.types import Array, Seed
@@ -104,6 +105,8 @@ class MixtureSearch(Search[Start, Found]):
 
 
 def centre_of(part: Any) -> tuple[float, ...]:
+    if isinstance(part, Independent):
+        return tuple(part.centre)
     for name in ("loc", "mean", "probs", "alpha", "median"):
         is_place = name not in part.setting_names and (name != "mean" or not {"probs", "alpha"} & part.given.keys())
         if is_place and np.isfinite(value := getattr(part, name, np.nan)).all():

@@ -12,7 +12,7 @@ from estimand.data.gaps import Filled
 from estimand.data.matrix import Names
 from estimand.engine.slopes import prior_slopes
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.families.multivariate.student import MultivariateT, log_student
+from estimand.families.multivariate.student import MultivariateT
 from estimand.families.multivariate.wishart import Wishart
 from estimand.families.normal import Normal
 from estimand.methods.vectors.batches import Batches, TableBatch
@@ -22,7 +22,7 @@ from estimand.numerics.derivatives import taylor, total
 from estimand.numerics.expression import Graph
 from estimand.numerics.linalg import Factor
 from estimand.numerics.program import Program
-from estimand.numerics.special import LOG_SQRT_2PI
+from estimand.numerics.special import LOG_SQRT_2PI, log_student
 from estimand.numerics.types import Array
 
 T = TypeVar("T")

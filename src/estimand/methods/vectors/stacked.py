@@ -18,13 +18,12 @@ from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError, EstimationError
 from estimand.families.multivariate.compositions import Dirichlet
 from estimand.families.multivariate.normal import MultivariateNormal
-from estimand.families.multivariate.student import log_student
 from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import summarised
 from estimand.model.chart import Chart
 from estimand.model.transforms import DefiniteMatrix
 from estimand.numerics.linalg import Factor, SingularError
-from estimand.numerics.special import LOG_SQRT_2PI, log_gamma_ratio
+from estimand.numerics.special import LOG_SQRT_2PI, log_gamma_ratio, log_student
 from estimand.numerics.types import Array, Value
 
 T = TypeVar("T")

@@ -7,12 +7,14 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.compositions import Composition, Dirichlet
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.columns import of_columns
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
 from estimand.report.plots.rendering import with_legible_text
 from estimand.report.plots.univariate import BARS
@@ -117,6 +119,8 @@ def of_vectors(fit: Any) -> dict[str, Picture]:
         return {"shares": partial(_shares, fit)}
     found: dict[str, Picture] = {}
     parts = dist.components if isinstance(dist, JointMixture) else [dist]
+    if isinstance(parts[0], ByColumn):
+        return of_columns(fit, partial(_rows, fit))
     if dist.dim > 1 and all(isinstance(part, Elliptical) for part in parts):
         found["ellipses"] = lambda ax=None, columns=None: plot_ellipses(dist, _rows(fit), ax, columns)
     return found | ({"means": partial(_means, fit)} if isinstance(dist, JointMixture) else {})

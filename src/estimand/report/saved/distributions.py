@@ -9,6 +9,7 @@ import numpy as np
 
 import estimand
 from estimand.families.base import Distribution
+from estimand.families.multivariate.columns import ByColumn
 from estimand.families.wrapper import Wrapper
 from estimand.report.registry import path_of
 from estimand.report.saved.kinds import Supplied, needs_code
@@ -17,6 +18,8 @@ from estimand.report.saved.kinds import Supplied, needs_code
 _UNLISTED = {
     "JointMixture": "mixture",
     "RemainingLife": "family",
+    "Rounded": "multivariate.margins",
+    **dict.fromkeys(("ConditionalCopula", "ConditionalMargin"), "multivariate.copula"),
     **dict.fromkeys(("Tabulated", "Averaged"), "tabulated"),
     **dict.fromkeys(
         ("ExposedPoisson", "BetaGeometric", "BetaPrime", "RootInverseGamma", "InverseWishart"), "marginals"
@@ -62,7 +65,7 @@ def _families_in(item: Any) -> Iterator[type]:
     elif isinstance(item, Distribution):
         yield type(item)
         for value in (*item.given.values(), tuple(item.shown_parts if isinstance(item, Wrapper) else ())):
-            for part in value if isinstance(value, tuple) else [value]:
+            for part in value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]:
                 yield from _families_in(part)
 
 
@@ -89,6 +92,8 @@ def _source(family: type) -> str:
 def state(dist: Distribution) -> dict[str, Any]:
     family: Any = getattr(type(dist), "wrapper", type(dist))
     found = {"family": family.__name__, "source": _source(family), "given": dist.given}
+    if isinstance(dist, ByColumn):
+        return found | {"given": dist.arguments}
     if isinstance(dist, Wrapper):
         found |= {"parts": dist.shown_parts, "own": list(dist.own_names)}
     if dist.holes:
@@ -123,6 +128,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
         family = next(own for own in _families_in(lacking[0]) if issubclass(own, Absent))
     elif "parts" in state:
         return family.around(state["parts"], **{name: given[name] for name in state["own"]})
+    if issubclass(family, ByColumn):
+        return family.unchecked(given) if "margins" in given else family(**given)
     dist = object.__new__(family)
     if issubclass(family, Absent):
         vars(dist).update(given=given, holes=holes, spelling=family.standard_spelling)

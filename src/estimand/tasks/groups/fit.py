@@ -8,6 +8,7 @@ from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.families.empirical import Empirical
 from estimand.families.family import Family
+from estimand.families.multivariate.columns import is_by_column
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
 from estimand.results.pooled import pooled_fit
@@ -50,7 +51,7 @@ def _pool_each(model: Family, split: Split, pool: Pool) -> Groups:
 
 def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], pool: Pool) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
-    split, stacks = Split(data, by, options), None
+    split, stacks = Split(data, by, options, is_by_column(model)), None
     if isinstance(model, Empirical):
         return split.finish(EmpiricalTable(model, split.grouping.sizes), split.samples(partial(fit_model, model)))
     if is_parametric(model):

@@ -1,17 +1,20 @@
 """The arguments of a call, split by group."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from estimand.data.arguments import rows_of
+from estimand.data.arguments import Arguments, rows_of
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, per_row
+from estimand.data.frames import Frame
 from estimand.data.grouping import Grouping
 from estimand.data.keyed import BY_ROW
 from estimand.data.matrix import as_table
+from estimand.data.named_columns import named_columns
 from estimand.data.parts import collected
 from estimand.data.reading import read_resolution, with_weights
 from estimand.data.rows import Rows
@@ -26,10 +29,13 @@ from estimand.tasks.groups.result import Groups, one_by_one
 from estimand.tasks.groups.stacks import Stacks
 
 
-def _own_copy(data: Any) -> tuple[Any, int]:
+def _own_copy(data: Any, keeps_labels: bool) -> tuple[Any, int]:
     """Data in a form whose rows can be picked, and its length."""
     if isinstance(data, Censored):
         return data, len(data)
+    if keeps_labels:
+        columns = {name: copy.deepcopy(column) for name, column in named_columns(data)[0].items()}
+        return Arguments(columns, None, None, {}).indexable().data, len(Frame(columns))
     if isinstance(data, Iterator):
         data = list(data)
     try:
@@ -43,8 +49,8 @@ def _own_copy(data: Any) -> tuple[Any, int]:
 class Split:
     """Copies of the data and of the options that go with its rows, since a group's result is computed on first use."""
 
-    def __init__(self, data: Any, by: Any, options: dict[str, Any]) -> None:
-        self.data, self._length = _own_copy(data)
+    def __init__(self, data: Any, by: Any, options: dict[str, Any], keeps_labels: bool = False) -> None:
+        self.data, self._length = _own_copy(data, keeps_labels)
         self.grouping = Grouping(by, self._length)
         self.options = options = {name: value for name, value in options.items() if value is not None}
         if (weights := declared(options.get("weights"))) is not None:

@@ -15,6 +15,7 @@ from estimand.errors import EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
+from estimand.families.multivariate.columns import is_by_column
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Array
 from estimand.results.iterates import Iterates
@@ -59,7 +60,7 @@ class RobbinsMonro(Stepper, Buffered):
     ) -> None:
         self.model: Any = as_model(model)
         model, self._mixed = self.model, isinstance(self.model, Mixture | JointMixture)
-        if isinstance(model, Mixture | JointMixture):
+        if isinstance(model, Mixture | JointMixture) and not is_by_column(model):
             check_mixture(model)
             self._first_rows = _FIRST_PER_COMPONENT * model.k
             self._largest_step = 1 / (_MEMORY_PER_COMPONENT * model.k)

@@ -22,6 +22,7 @@ from estimand.errors import DataError
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
@@ -343,7 +344,9 @@ def table_memory(model: Any, sketch: bool | None = None, has_prior: bool = False
         if sketch is False:
             raise ValueError("the counts of labels are their own sketch, so it cannot be left out")
         return LabelMemory(model)
-    if not isinstance(model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL):
+    if is_by_column(model) or not isinstance(
+        model, JointMixture | Dirichlet | Multinomial | DirichletMultinomial | _ELLIPTICAL
+    ):
         raise TypeError(f"{type(model).__name__} needs its rows, so it cannot be streamed; use es.fit")
     is_conjugate = isinstance(model, MultivariateNormal | Multinomial)
     if sketch or isinstance(model, JointMixture | MultivariateT) or (has_prior and not is_conjugate):

@@ -1,0 +1,1 @@
+"""Fits of a model for each column of a table: alone, or joined by a copula."""
