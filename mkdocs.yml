@@ -38,7 +38,7 @@ nav:
       - guides/kriged-map.md
       - guides/streams-and-clusters.md
       - coming-from.md
-  - Distributions: [fitting.md, families.md, wrappers.md, totals.md, uncertainty.md, bayes.md, exponential-families.md, multivariate.md, mixtures.md, densities.md, empirical.md]
+  - Distributions: [fitting.md, families.md, wrappers.md, totals.md, uncertainty.md, bayes.md, exponential-families.md, multivariate.md, mixtures.md, columns.md, densities.md, empirical.md]
   - Covariates: [regression.md, hierarchical.md, kriging.md]
   - Scale: [groups.md, streams.md, large-data.md]
   - Tools: [command.md, files.md, pictures.md, saving.md, scikit-learn.md]
