@@ -161,6 +161,18 @@ def test_two_components_for_three_clusters_keep_both_ways_to_pair_them():
     assert post.params["mean"].mean.sum() == pytest.approx(0, abs=0.05) and post.params["weights"].sd[0] > 0.1
 
 
+@pytest.mark.parametrize("kind", ["lines", "vectors"])
+def test_lines_and_vectors_keep_both_pairings_too(kind):
+    first, second = np.random.default_rng(2).normal(size=(2, 45))
+    first = np.repeat([-4, 0, 4], 15) + 0.7 * first
+    rows = {"y": np.r_[first, -first], "x": np.r_[second, second]}
+    if kind == "lines":
+        share = es.posterior("y ~ x", rows, es.Mixture(es.Normal(), k=2), prior="weak").params["weight[0]"].mean
+    else:
+        share = es.posterior(es.Mixture(es.MultivariateNormal(), k=2), rows, prior="weak").params["weights"].mean[0]
+    assert share == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_component_at_midnight_is_not_torn_in_two():
     hours = np.r_[rng.vonmises(0, 4, 100), rng.vonmises(3, 4, 50)] % (2 * np.pi)
     fit = es.fit(es.Mixture(es.VonMises(), k=2), hours)

@@ -15,6 +15,7 @@ from estimand.data.reading import read_matrix
 from estimand.errors import DataError
 from estimand.families.mixture import JointMixture
 from estimand.methods.fit import fit_model
+from estimand.methods.mixture.joint import rival_mixtures
 from estimand.methods.mixture.joint_target import JointMixtureTarget, check_components
 from estimand.methods.mixture.result import member_of
 from estimand.methods.vectors.stacked import by_pattern, pattern_scatters, rough_estimate, rough_values
@@ -59,7 +60,7 @@ class JointMixturePosterior(Numerical):
         found.n, found.n_missing = fit.n, fit.n_missing
         found.anchor = np.linalg.cholesky(rough_values(rough_estimate(pattern_scatters(found._rows)))["cov"])
         target = JointMixtureTarget(found.model, found.anchor, dict(by_pattern(found._rows.block(slice(None)))))
-        target.starts = [fit.dist]
+        target.starts = rival_mixtures(fit.model, fit.fitted_table, fit.dist)
         found._integrated(target)
         found.params, found.notes = found.marginals(), [IN_ORDER] * bool(target.labels.groups) + found.notes
         return found

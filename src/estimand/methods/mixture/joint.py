@@ -23,6 +23,7 @@ from estimand.methods.mixture.gaussian_space import GaussianSpace
 from estimand.methods.mixture.independent_space import IndependentSpace
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.multistart import Multistart
+from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import (
     LIMIT_SLACK,
     MOST_FINISHED,
@@ -162,6 +163,10 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         rows, is_whole = (self._rows, self._is_whole) if rows is None else (rows, False)
         cloud = cloud_of(self._model, rows, self._centre, self._scale, is_whole, self._matrix.steps)
         return self._space.as_seen(cloud, rows)
+
+    def rivals(self, dist: JointMixture) -> list[JointMixture]:
+        points = with_rivals(self._space.on(self._rows), self._cloud(), self._space.point_of(dist))
+        return [self._space.dist(point) for point in points]
 
     def _take_rows(self, size: int) -> None:
         self._size, self._rows = size, subsample(self._matrix, size, self._space.k, self._rng)[0]
@@ -339,3 +344,8 @@ def solve_joint(model: Any, matrix: Matrix, options: MixtureOptions, relabel: bo
     """Call it with floating-point warnings silenced."""
     with one_blas_thread():
         return _JointSearch(model, JointSpace.usable(model, matrix), options, relabel).solve()
+
+
+def rival_mixtures(model: Any, matrix: Matrix, dist: JointMixture) -> list[JointMixture]:
+    """This optimum, and the lesser ones that a posterior may have mass at."""
+    return _JointSearch(model, matrix, MixtureOptions(), False).rivals(dist)

@@ -50,7 +50,7 @@ class WeakScales:
         form, response = self._model.form, self._response
         name, link = [*form.links.items()][0 if form.is_softmax else predictor]
         offset = 0.0 if response.offset is None or predictor >= len(form.mains) else float(response.offset.mean())
-        if link.for_probabilities:
+        if link.for_probabilities or name.startswith("stick["):  # which are log odds
             return 0.0 - offset, 1.0
         member, name = self.pooled(name)
         level = float(link.forward(np.float64(member.given[name])))

@@ -9,13 +9,14 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.families.family import Family
 from estimand.methods.mixture.multistart import Multistart
+from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import MOST_FINISHED
 from estimand.methods.regression.basis import Basis, choose
 from estimand.methods.regression.mixture_space import HoleLine, RegressionMixtureSpace
 from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.search import spaced_rows
-from estimand.methods.regression.starts import Guess, Guesser, guessers, main_unit, other_guesses
+from estimand.methods.regression.starts import Guess, Guesser, guessers, main_unit, other_guesses, start_at
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Value
@@ -95,7 +96,10 @@ def _guess(
     return Guess(mains, others, main_unit(model, response))
 
 
-def _searched(model: RegressionModel, designs: Sequence[Design], response: Response) -> Iterator[tuple[Guesser, bool]]:
+def _search(
+    model: RegressionModel, designs: Sequence[Design], response: Response
+) -> tuple[RegressionMixtureSpace, list[tuple[Array, bool]]]:
+    """The best optima, each with whether it might be the best on all the rows."""
     length, rng = len(response.y), own_rng()
     size = max(_FEWEST_SEARCHED, _ROWS_PER_COEFFICIENT * len(model.form.mains) * sum(len(own.names) for own in designs))
     while True:
@@ -109,15 +113,25 @@ def _searched(model: RegressionModel, designs: Sequence[Design], response: Respo
             if not (can_grow and (not found or search.is_doubtful())):
                 break
         size *= _GROWTH
-    for rank, optimum in enumerate(found[: 2 * MOST_FINISHED]):
-        yield (
-            functools.partial(_guess, space, optimum.point),
-            rank < MOST_FINISHED and search.is_close(optimum, is_whole),
-        )
+    ranked = enumerate(found[: 2 * MOST_FINISHED])
+    return space, [(own.point, rank < MOST_FINISHED and search.is_close(own, is_whole)) for rank, own in ranked]
+
+
+def rival_estimates(
+    model: RegressionModel, designs: Sequence[Design], response: Response
+) -> Iterator[dict[str, float]]:
+    """At each optimum that a posterior may have mass at, the coefficients and the constants by name."""
+    space, optima = _search(model, designs, response)
+    for point in with_rivals(space, space.cloud(), optima[0][0]) if optima else ():
+        objective, start, *_ = start_at(functools.partial(_guess, space, point), model, None, designs, response, 1e3)
+        size, predictors = len(start) - len(model.form.constants), objective.predictors
+        coefficients = dict(zip(predictors.names[:size], predictors.shown(start)[:size], strict=True))
+        yield coefficients | model.form.constants_at(start[size:])
 
 
 def starts_for(model: RegressionModel, designs: Sequence[Design], response: Response) -> Iterator[tuple[Guesser, bool]]:
     """`guessers`, after those that a mixture searches for."""
     if model.form.is_mixed:
-        yield from _searched(model, designs, response)
+        space, optima = _search(model, designs, response)
+        yield from ((functools.partial(_guess, space, point), is_close) for point, is_close in optima)
     yield from guessers(model)

@@ -15,6 +15,7 @@ from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.mixture.labels import Relabelling
 from estimand.methods.regression.coefficient_priors import GivenPriors, RegressionPriors
 from estimand.methods.regression.drawn import DrawnRows, FittedObservations, PointLayout
+from estimand.methods.regression.mixtures import rival_estimates
 from estimand.methods.regression.posterior_start import starting_priors
 from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.solve import solve
@@ -67,9 +68,9 @@ class RegressionTarget(Target):
     def values(self, points: Array) -> dict[str, Array]:
         return self._layout.named(self._numbers(points))
 
-    def _estimates(self) -> Array:
-        """The fit's value of each of the layout's numbers. One that a limit lacks is at its prior's median."""
-        layout, coef, params = self._layout, self._fit.coef, self._fit.solution.params
+    def _estimates(self, rival: Mapping[str, float] | None = None) -> Array:
+        """The layout's numbers, from the fit or a rival. One that a limit lacks is at its prior's median."""
+        layout, coef, params = self._layout, rival or self._fit.coef, rival or self._fit.solution.params
         values = [coef.get(name, 0.0) for name in layout.coefficients]
         values += [params.get(name, np.nan) for name in layout.form.constants]
         for place, name in enumerate(layout.names):
@@ -91,8 +92,8 @@ class RegressionTarget(Target):
         constants = np.where(values[size:] == 0, 1.0, np.abs(values[size:])) / np.sqrt(self._fit.n)
         return block_diag(self._layout.to_shown @ (root if root.shape[1] == size else np.eye(size)), np.diag(constants))
 
-    def _start(self) -> tuple[Array, Array]:
-        return self._priors.start(values := self._estimates(), self._rough_axes(values), self._stated.priors)
+    def _start(self, rival: Mapping[str, float] | None = None) -> tuple[Array, Array]:
+        return self._priors.start(values := self._estimates(rival), self._rough_axes(values), self._stated.priors)
 
     def _climbed(self, points: Sequence[Array], axes: Array) -> list[Mode]:
         form = self._layout.form
@@ -185,7 +186,9 @@ class _MixtureTarget(RegressionTarget):
 
     def peaks(self) -> list[Mode]:
         point, axes = self._start()
-        modes = self._climbed([point, *self._labels.other_orders(point, self._families)], axes)
+        solution = self._fit.solution
+        rivals = [self._start(own)[0] for own in rival_estimates(solution.asked, solution.designs, solution.given)]
+        modes = self._climbed([point, *self._labels.other_orders(point, self._families), *rivals], axes)
         if self._labels.groups:
             self._labels.separate(modes[0])
             self.symmetry = self._labels
