@@ -162,7 +162,7 @@ class _MixtureTarget(RegressionTarget):
         if self._labels.groups and (isinstance(model.weights, str) or has_own_priors):
             raise ValueError(
                 "these components can swap places but their weights' priors cannot; give the weights a Dirichlet "
-                "prior, or give the components different priors"
+                "prior and no formula, or give the components different priors"
             )
         self._mains = [
             next((owners.index(name) for name in own if name in layout.form.mains), None) for own in own_names
