@@ -11,7 +11,7 @@ from samplers import simulated, with_estimand
 
 MODELS = {"logistic": "Logistic regression", "poisson": "Poisson with random intercepts", "mixture": "Two Normals"}
 # The seconds that a side has for its two runs.
-PATIENCE = 120
+PATIENCE = 400
 
 
 def _timed(side, model, rows):
