@@ -7,6 +7,13 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 _LOOKED_AT = 2000
+# As many as a mixture may have components by default, so that each level could get its own.
+_FEW_LEVELS = 12
+
+
+def count_levels(columns: Array) -> Array:
+    """How many distinct values each column has."""
+    return 1 + np.count_nonzero(np.diff(np.sort(columns)) > 0, axis=1)
 
 
 def usual_steps(columns: Array) -> Array:
@@ -17,17 +24,17 @@ def usual_steps(columns: Array) -> Array:
     return np.array([np.median(own[own > 0]) if tied else 0.0 for own, tied in zip(gaps, is_tied, strict=True)])
 
 
-def _has_majority(columns: Array, weights: Array) -> Array:
-    """For each column, whether one value has over half of its weight."""
+def _are_coarse(columns: Array, weights: Array) -> Array:
+    """For each column, whether it has few levels, or one value has over half of its weight."""
     seen = ~np.isnan(columns)
     middle = np.take_along_axis(np.sort(columns), seen.sum(axis=1, keepdims=True) // 2, axis=1)
-    return 2 * ((columns == middle) @ weights) > seen @ weights
+    return (count_levels(columns) <= _FEW_LEVELS) | (2 * ((columns == middle) @ weights) > seen @ weights)
 
 
 def as_rounded(matrix: Matrix, only_if_coarse: bool = False) -> Matrix:
     """The table with its tied columns taken as rounded, or itself if it has none or nothing varies.
 
-    A table is coarse if one value fills most of some column. A Normal that shrinks onto that value gains without bound.
+    A table is coarse if some tied column is. A Normal that shrinks onto one of its values gains without bound.
     """
     if matrix.steps is not None:
         return matrix
@@ -36,7 +43,7 @@ def as_rounded(matrix: Matrix, only_if_coarse: bool = False) -> Matrix:
     lowest = np.fmin.reduce(columns, axis=1)
     steps, is_flat = usual_steps(columns), np.fmax.reduce(columns, axis=1) == lowest
     is_tied = is_flat | (steps > 0)
-    if not is_tied.any() or (only_if_coarse and not _has_majority(columns[is_tied], rows.frequencies).any()):
+    if not is_tied.any() or (only_if_coarse and not _are_coarse(columns[is_tied], rows.frequencies).any()):
         return matrix
 
     def nearest(block: Block) -> Array:

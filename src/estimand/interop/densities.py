@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from estimand.data.reading import read_matrix
+from estimand.data.tied_columns import as_rounded
 from estimand.errors import NoEstimateError
 from estimand.families.density.kde import KDE
 from estimand.families.mixture import Mixture
@@ -75,10 +77,9 @@ class DensityEstimator(_Density):
 
     def _uncorrelated(self, X: Array, weights: Array | None) -> KDE:
         n = len(X) if weights is None else weights.sum()
-        sd = (
-            fit_model(MultivariateNormal(covariance="diagonal"), self._named(X), weights=weights).dist.cov.diagonal()
-            ** 0.5
-        )
+        # A constant column has no spread of its own, so it takes that of its rounding.
+        rows = as_rounded(read_matrix(self._named(X), weights), only_if_coarse=True)
+        sd = fit_model(MultivariateNormal(covariance="diagonal"), rows).dist.sd
         return KDE(bandwidth=sd * n ** (-1 / (X.shape[1] + 4)))  # Scott's rule
 
 

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimand.data.matrix import Matrix, column_label
+from estimand.data.tied_columns import as_rounded, count_levels
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
+from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.elliptical import Elliptical
+from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -31,6 +36,8 @@ _POOL = 200_000
 _MOST_AXES, _CUTS = 6, 200
 # With fewer rows than this for each column, the chi-square approximation is poor.
 _FEW_ROWS = 50
+# The least share of its variance that a component keeps when rounding's is taken from it.
+_LEAST_LEFT = 1e-4
 
 
 def _some_rows(fit: "TableFit", rng: np.random.Generator) -> Matrix:
@@ -45,10 +52,56 @@ def _some_rows(fit: "TableFit", rng: np.random.Generator) -> Matrix:
     picks, repeats = np.searchsorted(running, places), None
     if is_sampled(fit.weighting):
         picks, repeats = np.unique(picks, return_counts=True)
-    values = pool.values[picks].astype(float)
-    if (steps := fit._rows().steps) is not None:
-        values += steps * rng.uniform(-0.5, 0.5, values.shape)
-    return Matrix(values, repeats, pool.names)
+    return Matrix(pool.values[picks].astype(float), repeats, pool.names)
+
+
+class _Rounding:
+    """How a table's tied columns were recorded, so that simulated rows can be recorded in the same way.
+
+    Real and simulated values are then both spread over their steps, and what misfit that makes is common to both.
+    """
+
+    def __init__(self, fit: "TableFit", rows: Matrix) -> None:
+        is_elliptical = all(isinstance(part, Elliptical) for part in getattr(fit.dist, "components", [fit.dist]))
+        self._steps = as_rounded(fit._rows()).steps if is_elliptical else None
+        self._tested = np.arange(rows.width)
+        if self._steps is not None:
+            self._origin = np.nanquantile(rows.values, 0.5, axis=0, method="lower")
+            # A rounded Normal can give any shares to one or two levels, so such a column has no shape to test.
+            self._tested = np.flatnonzero((self._steps == 0) | (count_levels(rows.values.T) > 2))
+        if not len(self._tested):
+            raise EstimationError("no column has more than two values, so there is no shape to test")
+        self._names = rows.names and tuple(rows.names[index] for index in self._tested)
+        self.labels = [column_label(rows.names, int(index)) for index in self._tested]
+
+    def spread(self, rows: Matrix, rng: np.random.Generator) -> Matrix:
+        if self._steps is None:
+            return rows
+        return replace(rows, values=rows.values + self._steps * rng.uniform(-0.5, 0.5, rows.values.shape))
+
+    def recorded(self, rows: Matrix, rng: np.random.Generator) -> Matrix:
+        if (steps := self._steps) is None:
+            return rows
+        levels = self._origin + steps * np.rint((rows.values - self._origin) / np.where(steps > 0, steps, 1.0))
+        return self.spread(replace(rows, values=np.where(steps > 0, levels, rows.values)), rng)
+
+    def unrounded(self, dist: Any) -> Any:
+        """Rounding and spreading each add step² / 12 to a variance. This takes both away: Sheppard's correction."""
+        if self._steps is None:
+            return dist
+        if isinstance(dist, JointMixture):
+            return JointMixture.of_components(list(map(self.unrounded, dist.components)), dist.weights)
+        whitener = dist.cholesky.whitener
+        axes, widths, _ = np.linalg.svd(whitener * self._steps)
+        left = np.sqrt(np.maximum(1 - widths**2 / 6, _LEAST_LEFT))
+        shrink = np.linalg.solve(whitener, axes * left @ axes.T @ whitener)
+        return dist.affine(shrink, dist.centre - shrink @ dist.centre)
+
+    def tested(self, dist: Any, rows: Matrix) -> tuple[Any, Array]:
+        """In the columns that have a shape to test."""
+        if len(self._tested) == rows.width:
+            return dist, rows.values
+        return dist.marginal(list(self._names or self._tested.tolist())), rows.values[:, self._tested]
 
 
 def _repeated(rows: Matrix) -> Matrix:
@@ -66,15 +119,13 @@ def _completed(dist: Any, rows: Matrix, rng: np.random.Generator) -> Matrix:
     return Matrix(values, rows.weights, rows.names)
 
 
-def _simulated(
-    measure: Callable[[Matrix], Any], dist: Any, like: Matrix, replicates: int, rng: np.random.Generator
-) -> Array:
-    """The measure of each data set that is drawn from `dist` and can be fitted."""
+def _simulated(measure: Callable[[Matrix], Any], draw: Callable[[], Matrix], replicates: int) -> Array:
+    """The measure of each data set that is drawn and can be fitted."""
     found = []
     with progress(replicates, "simulating") as advance, one_blas_thread(), np.errstate(all="ignore"):
         for _ in range(replicates):
             with suppress(DataError, EstimationError):
-                found.append(measure(_repeated(redrawn(like, dist, rng))))
+                found.append(measure(_repeated(draw())))
             advance(1)
     return np.array(found)
 
@@ -82,9 +133,9 @@ def _simulated(
 class _Views:
     """Numbers that each row gives: its columns, its places along some principal axes, and its log density."""
 
-    def __init__(self, dist: Any, rows: Matrix, rng: np.random.Generator) -> None:
+    def __init__(self, dist: Any, rows: Array, labels: list[str], rng: np.random.Generator) -> None:
         self._as_shares, self._seed = measure_of(dist) == SPLIT_COUNTS, rng.integers(1 << 62)
-        self._design = np.tile(rows.values, (int(np.clip(_DRAWS // len(rows), 1, _MOST_COPIES)), 1))
+        self._design = np.tile(rows, (int(np.clip(_DRAWS // len(rows), 1, _MOST_COPIES)), 1))
         columns = self._columns(dist.draws_like(self._design, rng))
         low, self._centre, high = np.nan_to_num(np.nanquantile(columns, [0.02, 0.5, 0.98], axis=1, keepdims=True))
         self._scale = np.where(high > low, high - low, 1.0)
@@ -94,8 +145,8 @@ class _Views:
         kept = kept[kept >= (measure_of(dist) in (SHARES, SPLIT_COUNTS))]
         kept = kept if len(kept) <= _MOST_AXES else kept[np.r_[: _MOST_AXES // 2, -_MOST_AXES // 2 : 0]]
         self._axes = (axes[:, kept] / np.sqrt(variances[kept])).T
-        self.names = [column_label(rows.names, index) for index in range(rows.width)]
-        self.names += ["a combination of the columns"] * len(kept) + ["how unusual the rows are", "the joint skewness"]
+        self.names = labels + ["a combination of the columns"] * len(kept)
+        self.names += ["how unusual the rows are", "the joint skewness"]
 
     def _columns(self, rows: Array) -> Array:
         return rows.T / rows.sum(axis=1) if self._as_shares else rows.T
@@ -128,12 +179,15 @@ class _Views:
 
 
 def trial(fit: "TableFit", replicates: int, rng: np.random.Generator) -> Trial:
-    rows = _repeated(distinct := _completed(fit.dist, _some_rows(fit, rng), rng))
-    dist = fit._again(rows).dist
-    views = _Views(dist, rows, rng)
-    observed, distance = views.misfit(dist, rows.values)
+    rounding = _Rounding(fit, some := _some_rows(fit, rng))
+    rows = _repeated(distinct := _completed(fit.dist, rounding.spread(some, rng), rng))
+    source = rounding.unrounded(dist := fit._again(rows).dist)
+    views = _Views(*rounding.tested(dist, rows), rounding.labels, rng)
+    observed, distance = views.misfit(*rounding.tested(dist, rows))
     nulls = _simulated(
-        lambda drawn: views.misfit(fit._again(drawn).dist, drawn.values)[0], dist, distinct, replicates, rng
+        lambda drawn: views.misfit(*rounding.tested(fit._again(drawn).dist, drawn))[0],
+        lambda: rounding.recorded(redrawn(distinct, source, rng), rng),
+        replicates,
     )
     # Each view counts against its own usual size and spread, which fitting lowers more in some than in others.
     roots = np.sqrt(np.vstack([observed, *nulls]))
@@ -143,6 +197,16 @@ def trial(fit: "TableFit", replicates: int, rng: np.random.Generator) -> Trial:
     if len(rows) < round(fit.n):
         notes += (f"The test uses {count(len(rows))} of the rows, chosen at random.",)
     return Trial("Worst-view Anderson-Darling", float(scores[0].max()), iter([simulated]), float(distance), notes)
+
+
+def _check_structures(*models: Any) -> None:
+    """Of Normals and their mixtures, the second must have all the components and all the freedom of the first."""
+    if not all(are_blank_normals(getattr(own, "components", [own]), getattr(own, "tied", ())) for own in models):
+        return
+    small, large = (own if isinstance(own, JointMixture) else JointMixture(own, k=1) for own in models)
+    if small.k > large.k or not Structure.of(large).contains(Structure.of(small), small.k):
+        first, second = (f"{own.structure} with k={own.k}" for own in (small, large))
+        raise ValueError(f"the fits are not nested: {first} is no special case of {second}; es.select compares them")
 
 
 def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
@@ -158,7 +222,7 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
         raise ValueError("only one of the fits takes tied columns as rounded; for one Normal, fit a Mixture with k=1")
     if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
-    small, large = restricted.model, full.model
+    _check_structures(small := restricted.model, large := full.model)
     for name in large.spelling.constraints if type(small) is type(large) else ():
         if (
             name in small.spelling.constraints
@@ -182,7 +246,8 @@ def lr_test(restricted: "TableFit", full: "TableFit", **options: Any) -> Test:
         return max(2 * (full.fitter(full.model, drawn).loglik - restricted.fitter(restricted.model, drawn).loglik), 0)
 
     def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:
-        found = _simulated(ratio, restricted.dist, _some_rows(restricted, rng), count, rng)
+        like = _some_rows(restricted, rng)
+        found = _simulated(ratio, lambda: redrawn(like, restricted.dist, rng), count)
         yield np.r_[found, np.full(count - len(found), np.nan)]
 
     def variance() -> float:

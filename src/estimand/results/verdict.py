@@ -33,6 +33,8 @@ _TAIL_SIGNIFICANCE = 0.01
 _REPLICATES, _ENOUGH = 199, 15
 # A large model of a table is slow to refit, and these few can still reject it.
 _MANY_PARAMETERS, _FEW_REPLICATES = 500, 39
+# A first look at a table settles its test if none of the data sets fits worse than the real one, or many do.
+_FIRST_LOOK, _IN_DOUBT = 59, (0.025, 0.15)
 _MOST_TESTED = 3
 # A misfit in the cdf that few decisions would notice.
 _SLIGHT = 0.01
@@ -168,9 +170,11 @@ def _test(ranking: "Ranking", index: int) -> GoodnessOfFit:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the verdict's text reports failed replicates
         if isinstance(fit := ranking.fits[index], TableFit):
-            return fit.gof(
-                replicates=_REPLICATES if fit.n_params < _MANY_PARAMETERS else _FEW_REPLICATES, seed=ranking._seed
-            )
+            if fit.n_params >= _MANY_PARAMETERS:
+                return fit.gof(replicates=_FEW_REPLICATES, seed=ranking._seed)
+            test = fit.gof(replicates=_FIRST_LOOK, seed=ranking._seed)
+            is_open = _IN_DOUBT[0] < test.pvalue < _IN_DOUBT[1]
+            return fit.gof(replicates=_REPLICATES, seed=ranking._seed) if is_open else test
         with np.errstate(all="ignore"):
             return trial(fit._solution, None, _REPLICATES, own_rng(ranking._seed), 2 * _ENOUGH).run(_ENOUGH)
 

@@ -21,9 +21,8 @@ from estimand.data.matrix import Matrix, Names, Scatter, as_table, deviations_fr
 from estimand.data.pairing import check_paired
 from estimand.data.parts import renumbered, used_as
 from estimand.data.reading import as_rows_or_labels, read_matrix
-from estimand.data.tied_columns import as_rounded
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
-from estimand.errors import DataError, EstimationError, NeedsMemoryError, NoEstimateError
+from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import nonnegative
@@ -34,7 +33,7 @@ from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
-from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for
+from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for, rounded_if_needed
 from estimand.methods.vectors.result import fit_pooled
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
@@ -345,22 +344,11 @@ def classifier(
 
     table = Matrix(rows, weights, names)
     fit_classes = functools.partial(_class_fits, model, classes, members, tied, kind)
-    return _from_fits(_rounded_if_needed(fit_classes, table, _models(model, classes)), priors, names, missing)
-
-
-def _rounded_if_needed(fit_classes: Callable[[Matrix], _Fits], table: Matrix, models: list[Any]) -> _Fits:
-    """Densities compare fairly only if every class takes the same columns as rounded, and to the same steps."""
-    if not all(map(can_round, models)) or table.dtype.kind not in "biuf":
-        return fit_classes(table)
-    table = ready_for(models, table)
-    try:
+    if all(map(can_round, models := _models(model, classes))) and table.dtype.kind in "biuf":
+        fits = rounded_if_needed(fit_classes, ready_for(models, table), dict.values)
+    else:
         fits = fit_classes(table)
-        if table.steps is not None or not any(found.is_rounded for found in fits.values()):
-            return fits
-    except NoEstimateError:
-        if as_rounded(table) is table:
-            raise
-    return fit_classes(as_rounded(table))
+    return _from_fits(fits, priors, names, missing)
 
 
 def _class_fits(model: Any, classes: Array, members: list[Array], tied: str | None, kind: Any, table: Matrix) -> _Fits:

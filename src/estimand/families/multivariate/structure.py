@@ -50,6 +50,10 @@ class Structure(NamedTuple):
         """Whether it ties just one of shape and orientation, which only the principal axes tell apart."""
         return self.orientation not in (IDENTITY, self.shape)
 
+    def contains(self, other: "Structure", k: int) -> bool:
+        """Whether `k` components of the other structure have this one too. A lone component shares all its aspects."""
+        return all(mine >= min(theirs, VARYING if k > 1 else EQUAL) for mine, theirs in zip(self, other, strict=True))
+
     def n_params(self, k: int, width: int) -> int:
         """In the covariances of `k` components."""
         sizes = 1, width - 1, width * (width - 1) // 2

@@ -15,6 +15,7 @@ from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.columns import ByColumn, Independent
 from estimand.methods.columns.reading import by_kind, read_columns
+from estimand.methods.mixture.rounded import can_round, ready_for, rounded_if_needed, rounded_losers
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.univariate_result import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
@@ -58,26 +59,27 @@ def fit_mixture(
         raise ValueError(f"criterion chooses among a range of k, and is one of {', '.join(CRITERION_NAMES)}")
     is_candidate = isinstance(model.k, tuple)
     options = MixtureOptions(method, start, starts, max_iter, 0 if seed is None else seed, is_candidate=is_candidate)
-    matrix = None
-    if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
-        if truncated is not None or resolution is not None:
-            raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
-        from estimand.methods.mixture.rounded import ready_for
 
-        model, matrix = _read_table(model, data, weights)
-        matrix = ready_for([model], matrix)
-        fit_one, held_out = _for_table(matrix)
-    else:
-        if isinstance(model, JointMixture):
-            raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
-        if model.batch_shape and isinstance(model.k, tuple):
-            raise ValueError("with a setting that is given row by row, fit each k in turn")
-        held = by_row(flatten(model)) if model.batch_shape else None
-        fit_one, held_out = _for_column(read_sample(data, weights, truncated, resolution, held))
-    with np.errstate(all="ignore"):
+    @np.errstate(all="ignore")
+    def fit_with(fit_one: _Work, held_out: _Work, matrix: Matrix | None = None) -> Any:
         if isinstance(model.k, tuple):
             return choose_size(model, fit_one, held_out, criterion or "bic", options, matrix)
         return fit_one(model, options)
+
+    if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
+        if truncated is not None or resolution is not None:
+            raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
+        model, matrix = _read_table(model, data, weights)
+        matrix = ready_for([model], matrix)
+        if is_candidate and can_round(model):
+            return rounded_if_needed(lambda rows: fit_with(*_for_table(rows), rows), matrix, lambda best: [best])
+        return fit_with(*_for_table(matrix), matrix)
+    if isinstance(model, JointMixture):
+        raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
+    if model.batch_shape and isinstance(model.k, tuple):
+        raise ValueError("with a setting that is given row by row, fit each k in turn")
+    held = by_row(flatten(model)) if model.batch_shape else None
+    return fit_with(*_for_column(read_sample(data, weights, truncated, resolution, held)))
 
 
 def fit_candidate(model: Mixture, sample: Sample) -> MixtureFit:
@@ -164,9 +166,11 @@ class _Sizes:
             advance(1)
         return True
 
-    def ranking(self) -> Ranking:
+    def ranking(self, chosen: Any) -> Ranking:
+        entries = [self.entries[k] for k in sorted(self.entries)]
         skipped = {f"k={k}": str(error) for k, error in sorted(self.errors.items())}
-        return Ranking([self.entries[k] for k in sorted(self.entries)], skipped, self._criterion)
+        skipped |= rounded_losers({own.name: own.fit for own in entries}, chosen)
+        return Ranking([own for own in entries if own.name not in skipped], skipped, self._criterion)
 
     @np.errstate(all="ignore")
     def completed_ranking(self, fit: Any) -> Ranking:
@@ -174,7 +178,7 @@ class _Sizes:
         self._fit_one = _for_table(fit.fitted_table)[0]
         for k in self.untried:
             self.enter(k)
-        return self.ranking()
+        return self.ranking(fit)
 
 
 def choose_size(
@@ -194,7 +198,7 @@ def choose_size(
     if sizes.untried:
         best.rank_sizes = functools.partial(sizes.completed_ranking, best)
     else:
-        best.ranking = sizes.ranking()
+        best.ranking = sizes.ranking(best)
     edge = ", the most that was tried" if chosen == model.k[-1] else ""
     best.notes.append(
         f"{criterion.upper()} chose {chosen} of {', '.join(map(str, model.k))} components{edge}; see `ranking`."

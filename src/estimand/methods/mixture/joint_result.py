@@ -8,14 +8,13 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Block, Matrix
-from estimand.data.tied_columns import as_rounded
-from estimand.errors import DataError, NoEstimateError
+from estimand.errors import DataError
 from estimand.families.multivariate.columns import Independent
 from estimand.methods.columns.tables import class_profiles
 from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
-from estimand.methods.mixture.rounded import can_round
+from estimand.methods.mixture.rounded import can_round, check_wider_than_steps, rounded_if_needed
 from estimand.methods.mixture.search import MixtureOptions, centre_of
 from estimand.methods.mixture.space import shares
 from estimand.numerics.solution import Taylor
@@ -33,13 +32,13 @@ _UNSETTLED = "other values of the parameters fit as well, so they have no standa
 
 @np.errstate(all="ignore")
 def fit_joint(model: Any, matrix: Matrix, options: MixtureOptions, relabel: bool = True) -> "JointMixtureFit":
-    try:
-        solution = solve_joint(model, matrix, options, relabel)
-    except NoEstimateError:
-        if not can_round(model) or (rounded := as_rounded(matrix)) is matrix:
-            raise
-        solution = solve_joint(model, matrix := rounded, options, relabel)
-    return JointMixtureFit(model, matrix, solution, options)
+    def fit_to(rows: Matrix) -> JointMixtureFit:
+        solution = solve_joint(model, rows, options, relabel)
+        if can_round(model):
+            check_wider_than_steps(solution.dist, rows)
+        return JointMixtureFit(model, rows, solution, options)
+
+    return rounded_if_needed(fit_to, matrix) if can_round(model) else fit_to(matrix)
 
 
 class JointMixtureFit(MixtureResult, TableFit):

@@ -1,6 +1,5 @@
 """Choose the structure and the size of a Gaussian mixture, and fit only those that might win."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +12,7 @@ from estimand.methods.mixture.cloud import excesses
 from estimand.methods.mixture.joint import UNDERSTATED, cloud_of, most_scanned, searched_rows
 from estimand.methods.mixture.joint_result import fit_joint
 from estimand.methods.mixture.normality import has_doubtful_component
+from estimand.methods.mixture.rounded import check_wider_than_steps, rounded_if_needed
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.space import shares
 from estimand.methods.mixture.subsample import pool_with_worst
@@ -56,10 +56,18 @@ def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOption
     return []
 
 
-def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions) -> Iterator[Any]:
-    for own in sightings[:_MOST_FINALISTS]:
-        if own.score > sightings[0].score - OUT_OF_REACH:
-            yield from _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True))
+def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions) -> list[Any]:
+    """The fits from the first few sightings. One that collapses as it is finished sets no bar for the rest."""
+    if sightings:
+        check_wider_than_steps(sightings[0].dist, matrix)
+    fits: list[Any] = []
+    bar = -np.inf
+    for own in sightings:
+        if own.score <= bar or len(fits) == _MOST_FINALISTS:
+            break
+        if found := _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True)):
+            fits, bar = fits + found, max(bar, own.score - OUT_OF_REACH)
+    return fits
 
 
 def _on_all_rows(survey: MixtureSurvey, matrix: Matrix, dist: Any, options: MixtureOptions) -> list[Any]:
@@ -82,9 +90,7 @@ def most_components(matrix: Matrix) -> int:
     return int(np.clip(matrix.total_weight // _ROWS_PER_COMPONENT, 1, _MOST_COMPONENTS))
 
 
-@np.errstate(all="ignore")
-def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
-    """The fits of two or more components that have the best BIC."""
+def _surveyed(matrix: Matrix, seed: Seed) -> list[Any]:
     width, most, options = matrix.width, most_components(matrix), MixtureOptions(seed=seed, is_candidate=True)
     structures = [own for own in ALL_STRUCTURES if width <= MOST_ROTATED or not own.needs_axes]
     survey = MixtureSurvey(matrix, structures, most, _SURVEYED_ROWS, seed)
@@ -96,7 +102,15 @@ def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
         # Components that cost so much are few. They end the survey before many cheap ones have had their turn.
         cheap = [own for own in structures if own.orientation != VARYING and own.n_params(1, width) < len(matrix)]
         sightings += MixtureSurvey(matrix, cheap, most, _SURVEYED_ROWS, seed).run(_PATIENCE)
-    return list(_finalists(matrix, best_of_each(own for own in sightings if own.k > 1), options))
+    return _finalists(matrix, best_of_each(own for own in sightings if own.k > 1), options)
+
+
+@np.errstate(all="ignore")
+def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
+    """The fits of two or more components that have the best BIC. If the best rounds the tied columns, they all do."""
+    return rounded_if_needed(
+        lambda rows: _surveyed(rows, seed), matrix, lambda fits: sorted(fits, key=lambda fit: fit.bic)[:1]
+    )
 
 
 def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:

@@ -1,10 +1,11 @@
 """`select` for data with several columns."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix
+from estimand.data.matrix import Block, Matrix, column_label
 from estimand.data.reading import read_matrix
 from estimand.data.tallies import SUM_TOLERANCE
 from estimand.data.tied_columns import as_rounded
@@ -18,10 +19,10 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
-from estimand.methods.mixture.rounded import honouring_steps, ready_for
+from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for, rounded_if_needed, rounded_losers
 from estimand.methods.mixture.structures import MOST_ROTATED, likely_mixtures, most_components
 from estimand.numerics.seeds import own_rng
-from estimand.numerics.types import Seed
+from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.crossval import held_out_deviance
 from estimand.results.ranking import Entry, Ranking
@@ -61,14 +62,15 @@ def _default_candidates(matrix: Matrix) -> tuple[list[Distribution] | None, dict
     return [*single, *mixtures.values()], skipped
 
 
-def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str]]:
-    """The models, each with its fit if the search for them has made it; and the reasons for leaving out others."""
+def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, Any], dict[str, str], list[str]]:
+    """The models, each with its fit if the search has made it; the reasons for leaving out others; and any warnings."""
     normals = [MultivariateNormal(covariance=form) for form in STRUCTURES]
     most = most_components(matrix)
     skipped = {_OTHERS: f"none of up to {most} components came near" if most > 1 else _TOO_FEW}
     if matrix.width > MOST_ROTATED:
         skipped["mixtures that tie only one of shape and orientation"] = "take too long with so many columns; name them"
     models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
+    notes = _constant_column_notes(matrix)
     try:
         if len(matrix) > matrix.width and not matrix.has_gaps:
             # Its error names a column that the others determine. Diagonal components would only string out along that.
@@ -76,7 +78,21 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
         models |= {fit.model: fit for fit in likely_mixtures(matrix, seed)}
     except (DataError, EstimationError) as error:
         skipped[_OTHERS] = str(error)
-    return models, skipped
+        notes.append(f"Clusters were not sought: {error}.")
+    return models, skipped, notes
+
+
+def _constant_column_notes(matrix: Matrix) -> list[str]:
+    def varies(block: Block) -> Array:
+        return ((np.abs(block.columns - value[:, None]) > 0) & (block.frequencies > 0)).any(axis=1)
+
+    if matrix.steps is None:  # a constant column would have made it coarse
+        return []
+    value = np.fmin.reduce(matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float))
+    if not len(constant := np.flatnonzero(~matrix.fold(varies, np.logical_or))):
+        return []
+    which = column_label(matrix.names, int(constant[0])) + f" and {len(constant) - 1} more" * (len(constant) > 1)
+    return [f"Constant columns can sway the choice of model, though they tell nothing; leave out {which}."]
 
 
 def _is_called_for(mixture: Any, simple_bic: float) -> bool:
@@ -100,13 +116,31 @@ def select_table(
     matrix = read_matrix(data, weights)
     models, skipped = _default_candidates(matrix) if models is None else (models, {})
     fitted: dict[Distribution, Any] = {}
+    notes: list[str] = []
     if models is None:
         matrix = as_rounded(matrix.kept(), only_if_coarse=True)
-        fitted, others = _for_measurements(matrix, seed)
+        fitted, others, notes = _for_measurements(matrix, seed)
         models, skipped = list(fitted), others | skipped
     else:
         matrix = ready_for(models, matrix)
     _check_candidates(models, criterion)
+    rank = functools.partial(_ranked, models, fitted, skipped, criterion, folds, seed)
+    has_mixtures = any(isinstance(model, BaseMixture) and can_round(model) for model in models)
+    ranking = rounded_if_needed(rank, matrix, lambda found: [found.best]) if has_mixtures else rank(matrix)
+    ranking.best.notes.extend(notes)
+    return ranking
+
+
+def _ranked(
+    models: list[Distribution],
+    fitted: dict[Distribution, Any],
+    skipped: dict[str, str],
+    criterion: str,
+    folds: int,
+    seed: Seed,
+    matrix: Matrix,
+) -> Ranking:
+    """`fitted` has the fits that the default search made. They serve unless the table has been rounded since."""
     entries, errors = [], {}
     with progress(len(models), "fitting") as advance:
         for name, model in by_name(models).items():
@@ -117,7 +151,9 @@ def select_table(
                 return fit_model(honouring_steps(model, rows), rows)
 
             try:
-                if (found := fitted.get(model) or fit_one(matrix)).dist.dim != matrix.width:
+                if (found := fitted.get(model)) is None or (matrix.steps is not None and not found.is_rounded):
+                    found = fit_one(matrix)
+                if found.dist.dim != matrix.width:
                     raise DataError("it is of only some of the columns")
                 score = (
                     held_out_deviance(fit_one, matrix, folds, seed) if criterion == "cv" else getattr(found, criterion)
@@ -141,4 +177,6 @@ def select_table(
             not e.fit.at_limit and np.isclose(e.fit.loglik, found.loglik, 1e-9) for e in entries
         ):
             skipped[name] = f"its best fit is that of another candidate. {found.notes[0]}".rstrip(".")
+    entries = [entry for entry in entries if entry.name not in skipped]
+    skipped |= rounded_losers({own.name: own.fit for own in entries}, Ranking(entries, skipped, criterion).best)
     return Ranking([entry for entry in entries if entry.name not in skipped], skipped, criterion, None, seed)
