@@ -194,6 +194,8 @@ def trial(fit: "TableFit", replicates: int, rng: np.random.Generator) -> Trial:
     scores = (roots - roots.mean(axis=0)) / (roots.std(axis=0) + 1e-300)
     simulated = np.r_[scores[1:].max(axis=1), np.full(replicates - len(nulls), np.nan)]
     notes: tuple[str, ...] = (f"The largest misfit is in {views.names[scores[0].argmax()]}.",)
+    if left_out := rows.width - len(rounding.labels):
+        notes += (f"The test leaves out {left_out} of the columns, for having only one or two values.",)
     if len(rows) < round(fit.n):
         notes += (f"The test uses {count(len(rows))} of the rows, chosen at random.",)
     return Trial("Worst-view Anderson-Darling", float(scores[0].max()), iter([simulated]), float(distance), notes)

@@ -1,0 +1,113 @@
+"""No component wins by shrinking onto tied values, a ranking has one kind of likelihood, and rounding is no misfit."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits, load_iris
+from sklearn.metrics import adjusted_rand_score
+
+import estimand as es
+from estimand.sklearn import DensityEstimator
+
+MVN, RNG = es.MultivariateNormal, np.random.default_rng
+FAITHFUL = pd.read_csv(Path(__file__).parents[2] / "examples" / "faithful.csv")
+IRIS = load_iris().data
+
+
+def mixture(k, **options):
+    return es.Mixture(MVN(), k=k, **options)
+
+
+def heaped():
+    """Forty levels, of which one holds a third of the rows, so the table is not coarse from the start."""
+    rng = RNG(0)
+    return np.c_[rng.normal(size=400), np.where(np.arange(400) % 3, rng.integers(40, size=400), 20)]
+
+
+def test_a_column_of_levels_hides_no_clusters():
+    rng, side = RNG(0), np.arange(400) % 2
+    x = np.c_[rng.normal(size=400) + 8 * side, rng.integers(1, 4, 400)]
+    assert adjusted_rand_score(side, es.select(x).best.dist.classify(x)) == 1
+    assert es.select(FAITHFUL.assign(noise=rng.integers(1, 4, len(FAITHFUL)))).best.dist.k in (2, 3)
+
+
+def test_noise_gets_no_cluster_for_each_level():
+    rng = RNG(0)
+    x = rng.normal(size=(500, 2))
+    assert es.select(np.c_[x, rng.integers(1, 6, 500)]).best.dist.k == 2
+    assert isinstance(es.select(np.c_[x, rng.binomial(4, 0.5, 500)]).best.dist, MVN)
+    assert es.fit(mixture(range(1, 4)), np.c_[x[:, 0], rng.integers(1, 4, 500)]).dist.k == 1
+
+
+@pytest.mark.parametrize("n", [400, 401])
+def test_a_flag_is_rounded_whatever_its_share(n):
+    assert es.fit(mixture(1), np.c_[RNG(0).normal(size=n), np.arange(n) % 2]).is_rounded
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0])
+def test_a_component_on_a_heap_is_as_wide_as_its_step(unit):
+    x = heaped() * unit
+    for fit in (es.select(x).best, es.fit(mixture(2, tied="orientation"), x), es.fit(mixture(range(1, 4)), x)):
+        assert "rounded" in fit.notes[0]
+        assert min(part.cov[1, 1] for part in fit.dist.components) / unit**2 == pytest.approx(1 / 12, rel=0.1)
+
+
+def test_a_rounded_winner_makes_the_whole_ranking_rounded():
+    x, two = heaped(), mixture(2, tied="orientation")
+    named = es.select(x, [MVN(), es.MultivariateT(), two])
+    for ranking in (named, es.select(x), es.fit(mixture(range(1, 4), tied="orientation"), x).ranking):
+        assert len(ranking) > 1
+        assert all(fit.is_rounded for fit in ranking.fits)
+    assert "rounded" in named.skipped["MultivariateT"]
+
+
+def test_a_rounded_loser_is_skipped():
+    for ranking in (es.fit(mixture(range(1, 8)), IRIS).ranking, es.select(IRIS, [mixture(2), mixture(7)])):
+        assert not any(fit.is_rounded for fit in ranking.fits)
+        assert any("rounded" in why for why in ranking.skipped.values())
+
+
+def test_a_constant_column_is_named_and_is_no_misfit():
+    ranking = es.select(np.c_[RNG(0).normal(size=(100, 2)), np.ones(100)])
+    assert ranking.verdict.kind in ("fits", "several")
+    assert "leave out column 2" in ranking.best.notes[-1]
+    assert "leaves out 1 of the columns" in ranking.verdict.text
+
+
+@pytest.mark.parametrize("model", [MVN(), mixture(1)])
+def test_rounding_is_no_misfit_and_hides_none(model):
+    def pvalue(x):
+        return es.fit(model, np.round(x)).gof(replicates=19).pvalue
+
+    assert np.mean([pvalue(MVN([0, 0.3], np.eye(2) / 2 + 0.2).sample(500, seed)) for seed in range(8)]) > 0.3
+    assert pvalue(RNG(0).exponential(2, (500, 2))) == 0.05
+
+
+def test_a_ratio_test_refuses_structures_that_are_not_nested():
+    eev, vve, vev = (es.fit(mixture(2, tied=tied), FAITHFUL) for tied in (["volume", "shape"], "orientation", "shape"))
+    diagonal = es.fit(es.Mixture(MVN(covariance="diagonal"), k=3), FAITHFUL)
+    for pair in ((eev, vve), (es.fit(MVN(), FAITHFUL), diagonal), (vev, diagonal)):
+        with pytest.raises(ValueError, match="not nested"):
+            es.lr_test(*pair)
+    assert es.lr_test(eev, vev).df == 1
+    assert es.lr_test(es.fit(mixture(1), FAITHFUL), eev, replicates=19).pvalue == 0.05
+
+
+def test_a_ranking_says_that_a_redundant_column_stopped_the_search():
+    text = " ".join(str(es.select(FAITHFUL.assign(c=FAITHFUL.waiting * 2))).split())
+    assert "Clusters were not sought: the covariance is singular, because column 'c'" in text
+
+
+def test_the_default_density_takes_constant_columns():
+    x = load_digits().data[:300]
+    with pytest.warns(UserWarning, match="correlations are left out"):
+        assert np.isfinite(DensityEstimator().fit(x).score(x[:5]))
+
+
+def test_a_clear_verdict_takes_few_simulations():
+    x = RNG(0).normal(size=(200, 2))
+    for rows, kind in ((x, "fits"), (np.exp(x), "none")):
+        verdict = es.select(rows, [MVN()]).verdict
+        assert (verdict.kind, verdict.test.method.split()[0]) == (kind, "59")
