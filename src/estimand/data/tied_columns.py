@@ -9,6 +9,8 @@ from estimand.numerics.types import Array
 _LOOKED_AT = 2000
 # As many as a mixture may have components by default, so that each level could get its own.
 _FEW_LEVELS = 12
+# With more equal values than this, a component on them is no longer rejected as a handful of rows.
+_HEAP = 10
 
 
 def count_levels(columns: Array) -> Array:
@@ -17,10 +19,10 @@ def count_levels(columns: Array) -> Array:
 
 
 def usual_steps(columns: Array) -> Array:
-    """For each column whose values are mostly tied, the usual step between them. For any other, zero."""
-    gaps = np.diff(np.sort(columns))
-    distinct = np.count_nonzero(gaps > 0, axis=1)
-    is_tied = (distinct > 0) & (distinct < np.count_nonzero(gaps == 0, axis=1))
+    """For each column whose values are mostly tied or have a heap, the usual step between them. For any other, zero."""
+    gaps = np.diff(ordered := np.sort(columns))
+    distinct, has_heap = np.count_nonzero(gaps > 0, axis=1), (ordered[:, _HEAP:] == ordered[:, :-_HEAP]).any(axis=1)
+    is_tied = (distinct > 0) & (has_heap | (distinct < np.count_nonzero(gaps == 0, axis=1)))
     return np.array([np.median(own[own > 0]) if tied else 0.0 for own, tied in zip(gaps, is_tied, strict=True)])
 
 

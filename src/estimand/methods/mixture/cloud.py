@@ -91,7 +91,7 @@ def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
 
 
 def rounding_steps(columns: Array) -> Array | None:
-    """For each column whose values are mostly tied, the usual step between them."""
+    """For each column of tied values, the usual step between them."""
     steps = usual_steps(columns[:, :: 1 + columns.shape[1] // _ROWS_FOR_STEPS])
     return steps if steps.any() else None
 
