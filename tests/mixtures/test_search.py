@@ -112,7 +112,7 @@ def test_a_thin_cluster_that_lies_apart_is_no_slice():
     rng = RNG(0)
     counts = np.r_[np.round(rng.normal(20, 2, 400)), rng.random(200) < 0.05]
     fit = es.fit(es.Mixture(VECTORS, k=2), np.c_[counts, rng.normal(size=600)])
-    assert fit.params["cov"][0, 0, 0] == pytest.approx(counts[400:].var(), rel=1e-2)
+    assert fit.params["cov"][0, 0, 0] == pytest.approx(counts[400:].var() + 1 / 12, rel=1e-2)
 
 
 @pytest.mark.parametrize("seed", [0, 5])

@@ -1,6 +1,7 @@
 """`select` for data with several columns."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ def _constant_column_notes(matrix: Matrix) -> list[str]:
     if matrix.steps is None:  # a constant column would have made it coarse
         return []
     value = np.fmin.reduce(matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float))
-    if not len(constant := np.flatnonzero(~matrix.fold(varies, np.logical_or))):
+    if not len(constant := np.flatnonzero(~matrix.fold(varies, operator.or_))):
         return []
     which = column_label(matrix.names, int(constant[0])) + f" and {len(constant) - 1} more" * (len(constant) > 1)
     return [f"Constant columns can sway the choice of model, though they tell nothing; leave out {which}."]
