@@ -60,3 +60,11 @@ def test_refusals():
         es.regress("y ~ x", TABLE, es.Poisson(), criterion="aic")
     with pytest.raises(TypeError, match=r"es\.Mixture"):
         es.regress("y ~ x", TABLE, es.Poisson()).responsibilities()
+
+
+def test_every_k_has_the_same_rows():
+    table = TABLE.assign(z=TABLE["z"].mask(TABLE.index % 3 == 0))
+    model = es.Mixture(es.Poisson(), k=range(1, 3), weights="~ z")
+    gaps, whole = (es.regress("y ~ x", own, model).ranking for own in (table, table.dropna()))
+    assert [fit.n for fit in gaps.fits] == [len(table.dropna())] * 2
+    assert_allclose(gaps.scores, whole.scores)

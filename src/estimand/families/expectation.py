@@ -272,9 +272,10 @@ def expectation(
                 total[index] += np.sum(masses[inside] * function(places[None, inside], np.full((1, 1), index)))
         return total.reshape(shape)
     ranges = [(np.maximum(low, least - whole), np.minimum(high, greatest))]
-    if dist.has_mass_at_zero:
-        add_atom(0.0, np.exp(any_logpdf(flat, np.zeros(count))))
-        ranges = [(ranges[0][0], np.minimum(ranges[0][1], -_TINY)), (np.maximum(ranges[0][0], 0.0), ranges[0][1])]
+    for place in dist.mass_places():
+        add_atom(place, np.exp(any_logpdf(flat, np.full(count, place))))
+        (start, stop), below = ranges.pop(), dist.just_below(np.float64(place))
+        ranges += [(start, np.minimum(stop, below)), (np.maximum(start, place), stop)]
     for start, stop in ranges:
         log_mass = _log_between(flat, start, stop)[0]
         used = np.flatnonzero(log_mass > _UNDERFLOW)

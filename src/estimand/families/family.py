@@ -325,9 +325,13 @@ class Family(Distribution):
         )
         return np.where(found < -numerical.REMOTEST, -np.inf, found)
 
+    def mass_places(self) -> tuple[float, ...]:
+        """In order, the finite values at which every member has a mass beside its density."""
+        return (0.0,) * bool(self.has_mass_at_zero)
+
     def atoms(self) -> tuple[Array, Array]:
         """For one member with a density: the finite values that have masses beside it, in order, and those masses."""
-        places = np.zeros(int(self.has_mass_at_zero))
+        places = np.array(self.mass_places())
         return places, self.pdf(places)
 
     def require_determined(self, what: str) -> None:

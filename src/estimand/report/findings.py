@@ -92,6 +92,7 @@ def of_fit(fit: Any) -> Findings:
         found = _judged(ranking.verdict, True, fit.n, fit.reach)
     else:
         why = "It is not a fit by likelihood" if fit.has_values else "Its data is not at hand"
+        why = getattr(fit, "why_untested", why)
         ranking = _alone(name, fit, f"{why}, so it has not been tested here for how well it fits.")
         found = Findings(f"A {name} model of {fit.observations}", [ranking.verdict.text])
     return _with_expectations(found, ranking, [])

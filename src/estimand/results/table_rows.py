@@ -8,7 +8,7 @@ from estimand.data.matrix import Block, Matrix
 from estimand.families.family import Family
 from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.compositions import Dirichlet, DirichletMultinomial, Multinomial
-from estimand.families.multivariate.margins import is_discrete
+from estimand.families.multivariate.margins import has_masses, is_discrete
 from estimand.numerics.types import Array
 
 # What a likelihood is of. Only likelihoods of the same thing can be compared.
@@ -25,7 +25,7 @@ def measure_of(model: Any) -> str:
     if "margins" in part.holes:
         return "whatever suits each column"
     named = zip(part.margins, part.numeric_margins, strict=True)
-    masses = sorted(f"{name}" for name, own in named if is_discrete(own) or own.has_mass_at_zero)
+    masses = sorted(f"{name}" for name, own in named if has_masses(own))
     if all(map(is_discrete, part.numeric_margins)):
         return _PROBABILITIES
     return f"probabilities in {', '.join(masses)} and densities elsewhere" if masses else DENSITIES

@@ -13,7 +13,9 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Multivariate, Size
 from estimand.families.multivariate.margins import (
+    Limits,
     as_column_of,
+    as_range,
     checked_margin,
     codes_of,
     is_discrete,
@@ -29,6 +31,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Margins = Mapping[Any, Any] | Sequence[Any] | None
+Clips = Mapping[Any, Limits] | None
+
+
+def _limits(name: Hashable, given: Any) -> Limits:
+    if np.shape(given) == (2,):
+        floor, cap = (None if end is None or np.isinf(end) else float(end) for end in given)
+        if (floor, cap) != (None, None) and np.less(*as_range((floor, cap))):
+            return floor, cap
+    raise ValueError(f"column {name!r} is clipped at a floor and a higher cap, or at one and None, not {given!r:.60}")
 
 
 class ByColumn(Multivariate):
@@ -36,19 +47,26 @@ class ByColumn(Multivariate):
 
     margins = setting()
     rounded = setting(default=())
+    clipped = setting()
     uses_incomplete_rows = True
 
-    def __init__(self, margins: Margins, rounded: Iterable[Hashable], **own: Any) -> None:
+    def __init__(self, margins: Margins, rounded: Iterable[Hashable], clipped: Clips, **own: Any) -> None:
         if not isinstance(margins, Mapping | list | tuple | None):
             example = '{"cost": es.Gamma(), "region": es.Categorical()}'
             raise TypeError(f"{type(self).__name__} takes a model for each column, as in {example}")
         named = margins.items() if isinstance(margins, Mapping) else enumerate(margins or ())
         margins = {name: checked_margin(name, margin) for name, margin in named}
         rounded = (rounded,) if isinstance(rounded, str) else tuple(rounded)
-        for name in rounded:
+        if not isinstance(clipped, Mapping | None):
+            raise TypeError('clipped takes a floor and a cap for each column, as in {"pay": (None, 9000)}')
+        recorded = {"rounded": rounded, "clipped": {name: _limits(name, own) for name, own in (clipped or {}).items()}}
+        for option, name in ((option, name) for option, names in recorded.items() for name in names):
             if margins.get(name) is None or is_discrete(margins[name]):
-                raise ValueError(f"rounded names {name!r}, so give that column a continuous family")
-        self.set_values(self.standard_spelling, {"margins": margins, "rounded": rounded, **own}, ())
+                raise ValueError(f"{option} names {name!r}, so give that column a continuous family")
+        for name in recorded["clipped"]:
+            if margins[name].has_mass_at_zero:
+                raise ValueError(f"column {name!r} is clipped, so its family needs no mass at zero; give a floor of 0")
+        self.set_values(self.standard_spelling, {"margins": margins, **recorded, **own}, ())
         self._check()
 
     def _own_parameters(self, values: dict[str, Any]) -> dict[str, tuple[Constraint, bool]]:
@@ -135,12 +153,18 @@ class ByColumn(Multivariate):
     def __format__(self, digits: str) -> str:
         named = (f"{name!r}: {margin and format(margin, digits)}" for name, margin in self.margins.items())
         arguments = [f"{{{', '.join(named)}}}"] * bool(self.margins) + self._own_arguments(digits)
-        return f"{type(self).__name__}({', '.join(arguments + [f'rounded={list(self.rounded)}'] * bool(self.rounded))})"
+        arguments += [f"rounded={list(self.rounded)}"] * bool(self.rounded)
+        arguments += [f"clipped={self.clipped}"] * bool(self.clipped)
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def as_recorded(self, column: Hashable, margin: Any) -> Any:
+        """A model of a column, for the numbers that stand for it once it is rounded or clipped."""
+        return of_numbers(margin, column in self.rounded, self.clipped.get(column))
 
     @cached_property
     def numeric_margins(self) -> list[Any]:
         """For the numbers that stand for each column."""
-        return [of_numbers(margin, name in self.rounded) for name, margin in self.margins.items()]
+        return [self.as_recorded(name, margin) for name, margin in self.margins.items()]
 
     @cached_property
     def labels(self) -> dict[Hashable, tuple[Any, ...]]:
@@ -167,13 +191,16 @@ class ByColumn(Multivariate):
         """The log density of each entry alone, and NaN for those that are missing."""
         return np.array([margin.logpdf(x) for margin, x in zip(self.numeric_margins, columns, strict=True)])
 
+    def _as_column(self, margin: Any, numbers: Array) -> Any:
+        return as_column_of(margin, numbers)
+
     def as_shown(self, draws: Array) -> Any:
         if draws.ndim > 2:
             raise ValueError("the draws are the rows of a frame, so size is one number")
         import pandas as pd
 
-        margins = map(self._one, range(self.dim))
-        frame = pd.DataFrame(dict(zip(self.margins, map(as_column_of, margins, np.atleast_2d(draws).T), strict=True)))
+        columns = map(self._as_column, map(self._one, range(self.dim)), np.atleast_2d(draws).T)
+        frame = pd.DataFrame(dict(zip(self.margins, columns, strict=True)))
         return frame if draws.ndim == 2 else frame.astype(object).iloc[0].rename(None)
 
     def sample(self, size: Size = (), seed: Seed = None) -> "pd.DataFrame":
@@ -190,11 +217,12 @@ class ByColumn(Multivariate):
         items = list(self.margins.items())
         margins = dict(items[index] for index in kept)
         rounded = tuple(name for name in self.rounded if name in margins)
-        return self.unchecked(self.arguments | own | {"margins": margins, "rounded": rounded})
+        clipped = {name: limits for name, limits in self.clipped.items() if name in margins}
+        return self.unchecked(self.arguments | own | {"margins": margins, "rounded": rounded, "clipped": clipped})
 
     def _one(self, index: int) -> Any:
         name, margin = list(self.margins.items())[index]
-        return self.numeric_margins[index] if name in self.rounded else margin
+        return self.numeric_margins[index] if name in (*self.rounded, *self.clipped) else margin
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The distribution of a list of columns, by name or number. One column alone gives its own distribution."""
@@ -247,10 +275,11 @@ class Independent(ByColumn):
         margins: A model for each column, by name: `{"cost": es.Gamma(), "region": es.Categorical()}`. None for a
             column leaves its model to the data. Without any, it is of every column.
         rounded: The columns of whole numbers whose model is a continuous family, rounded.
+        clipped: The floor and cap of each column whose values pile up on one: `{"pay": (None, 9000)}`.
     """
 
-    def __init__(self, margins: Margins = None, *, rounded: Iterable[Hashable] = ()) -> None:
-        super().__init__(margins, rounded)
+    def __init__(self, margins: Margins = None, *, rounded: Iterable[Hashable] = (), clipped: Clips = None) -> None:
+        super().__init__(margins, rounded, clipped)
 
     def _logpdf(self, columns: Array) -> Array:
         logs = self._margin_logs(columns)
@@ -282,7 +311,7 @@ class VectorOfColumns(Independent):
     family: Family
 
     def __init__(self, family: Family, names: Names) -> None:
-        vars(self).update(family=family, names=names, dim=family.batch_shape[0], rounded=(), labels={})
+        vars(self).update(family=family, names=names, dim=family.batch_shape[0], rounded=(), clipped={}, labels={})
 
     @cached_property
     def margins(self) -> dict[Hashable, Family]:

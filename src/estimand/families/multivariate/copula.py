@@ -8,13 +8,15 @@ import numpy as np
 
 from estimand.data.fold import spans
 from estimand.data.gaps import sorted_patterns
+from estimand.data.levels import in_order
 from estimand.data.matrix import as_names
 from estimand.families.base import Distribution, Spelling, setting
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import Constraint, positive
 from estimand.families.family import Family
 from estimand.families.multivariate.base import positive_definite, positive_number, reordered
-from estimand.families.multivariate.columns import ByColumn, Margins
+from estimand.families.multivariate.columns import ByColumn, Clips, Margins
+from estimand.families.multivariate.margins import has_masses, text_levels
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.scores import NormalScores, normal_scores, scores_of, scores_of_columns, values_at
 from estimand.families.multivariate.student import MultivariateT
@@ -49,6 +51,7 @@ class Copula(ByColumn):
         df: The degrees of freedom of a t. The fewer there are, the more often columns are extreme together.
         kind: "gaussian" or "t". By default the data chooses, unless `correlation` or `df` is given.
         rounded: The columns of whole numbers whose model is a continuous family, rounded.
+        clipped: The floor and cap of each column whose values pile up on one: `{"pay": (None, 9000)}`.
     """
 
     correlation = setting()
@@ -63,6 +66,7 @@ class Copula(ByColumn):
         *,
         kind: Literal["gaussian", "t"] | None = None,
         rounded: Iterable[Hashable] = (),
+        clipped: Clips = None,
     ) -> None:
         if kind not in (None, *KINDS):
             raise ValueError(f'a Copula\'s kind is "gaussian" or "t", not {kind!r}')
@@ -74,7 +78,7 @@ class Copula(ByColumn):
             df, kind = positive_number.coerce(df, "Copula's df"), "t"
         if correlation is not None:
             correlation, kind = _checked(correlation, margins), kind or "gaussian"
-        super().__init__(margins, rounded, correlation=correlation, df=df, kind=kind)
+        super().__init__(margins, rounded, clipped, correlation=correlation, df=df, kind=kind)
 
     def _check(self) -> None:
         if self.correlation is not None and len(self.correlation) != self.dim:
@@ -145,6 +149,15 @@ class Copula(ByColumn):
         scores = to_normal(self._latent.draws(count, rng).T, self.latent_df)
         return np.array(list(map(values_at, self.numeric_margins, scores)), float).T
 
+    def _as_column(self, margin: Any, numbers: Array) -> Any:
+        """An ordered categorical, where the values alone would not tell a copula their order."""
+        import pandas as pd
+
+        column, levels = super()._as_column(margin, numbers), margin.levels if isinstance(margin, Categorical) else ()
+        if len(text_levels(margin) or ()) > 2 or levels != tuple(in_order(levels)):
+            return pd.Categorical(column, levels, ordered=True)
+        return column
+
     def _of(self, kept: list[int], **own: Any) -> Any:
         return super()._of(kept, correlation=self.correlation[np.ix_(kept, kept)])
 
@@ -181,7 +194,7 @@ class ConditionalCopula(ByColumn):
     def __init__(self, joint: Copula, known: dict[int, float]) -> None:
         rest = joint._of([place for place in range(joint.dim) if place not in known])
         vars(self).update(joint=joint, known=known, given={"joint": joint, "known": known}, spelling=Spelling({}))
-        vars(self).update({name: getattr(rest, name) for name in ("margins", "rounded", "names", "dim")})
+        vars(self).update({name: getattr(rest, name) for name in ("margins", "rounded", "clipped", "names", "dim")})
         vars(self)["_rest"] = rest
         for place, value in known.items():
             if not joint.numeric_margins[place].logpdf(value) > -np.inf:
@@ -307,6 +320,15 @@ class ConditionalMargin(Family):
 
     def _bounds(self) -> tuple[Value, Value]:
         return self.base.support_ends()
+
+    def _is_under(self, x: Value, low: Value) -> Value:
+        return x < low if has_masses(self.base) else x <= low
+
+    def just_below(self, x: Value) -> Value:
+        return self.base.just_below(x)
+
+    def mass_places(self) -> tuple[float, ...]:
+        return self.base.mass_places()
 
     def _logpdf(self, x: Value) -> Value:
         scores = scores_of(self.base, np.ravel(x))

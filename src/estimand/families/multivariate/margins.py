@@ -14,6 +14,9 @@ from estimand.families.family import Family
 from estimand.families.mixture_layout import layout_of
 from estimand.numerics.types import Array, Value
 
+# A floor and a cap, or None where there is none.
+Limits = tuple[float | None, float | None]
+
 
 def checked_margin(name: Hashable, given: Any) -> Any:
     """None leaves the choice to the data."""
@@ -76,8 +79,10 @@ def codes_of(labels: Any, levels: tuple[Any, ...]) -> Value:
     return np.where(found.codes < 0, np.nan, found.positions(levels))
 
 
-def of_numbers(margin: Any, is_rounded: bool = False) -> Any:
+def of_numbers(margin: Any, is_rounded: bool = False, limits: Limits | None = None) -> Any:
     """The same model, for the numbers that stand for the column."""
+    if limits:
+        margin = Clipped.unchecked({"base": margin, "limits": limits})
     if is_rounded:
         return Rounded.unchecked({"base": margin})
     if (levels := text_levels(margin)) is None:
@@ -89,6 +94,15 @@ def of_numbers(margin: Any, is_rounded: bool = False) -> Any:
 
 def is_discrete(margin: Any) -> bool:
     return isinstance(margin, Categorical) or margin.support.whole
+
+
+def has_masses(margin: Any) -> bool:
+    """Whether any value has a probability of its own."""
+    return is_discrete(margin) or bool(margin.mass_places())
+
+
+def as_range(limits: Limits) -> tuple[float, float]:
+    return -np.inf if limits[0] is None else limits[0], np.inf if limits[1] is None else limits[1]
 
 
 def as_column_of(margin: Any, numbers: Array) -> Any:
@@ -122,3 +136,47 @@ class Rounded(Family):
 
     def __format__(self, digits: str) -> str:
         return f"Rounded({self.base:{digits}})"
+
+
+class Clipped(Family):
+    """A value of `base`, or the limit that it would pass."""
+
+    base = setting()
+    limits = setting()
+    batch_shape = ()
+    _costly = False
+
+    def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
+        super().set_values(spelling, values, holes)
+        ends = np.clip([self.base.support.low, self.base.support.high], *as_range(self.limits))
+        vars(self)["support"] = Constraint(*ends.tolist(), closed=True)
+
+    def _bounds(self) -> tuple[Value, Value]:
+        return tuple(np.clip(self.base.support_ends(), *as_range(self.limits)))
+
+    def _is_under(self, x: Value, low: Value) -> Value:
+        return x < low
+
+    def just_below(self, x: Value) -> Value:
+        return np.where(np.isin(x, as_range(self.limits)), np.nextafter(x, -np.inf), x)
+
+    def mass_places(self) -> tuple[float, ...]:
+        return tuple(end for end in self.limits if end is not None)
+
+    def _logpdf(self, x: Value) -> Value:
+        (floor, cap), (below, above) = as_range(self.limits), self.base.log_tails(x)
+        return np.where(x == floor, below, np.where(x == cap, above, self.base.logpdf_anywhere(x)))
+
+    def _tails(self, x: Value) -> tuple[Value, Value]:
+        return self.base.log_tails(x)
+
+    def log_between(self, low: Value, high: Value, width: Value) -> Value:
+        floor, cap = as_range(self.limits)
+        low, high = (np.where(end < floor, -np.inf, np.where(end >= cap, np.inf, end)) for end in (low, high))
+        return self.base.log_between(low, high, np.where(np.isfinite(high - low), width, np.inf))
+
+    def _quantile(self, q: Array) -> Array:
+        return np.clip(self.base.quantile(q), *as_range(self.limits))
+
+    def __format__(self, digits: str) -> str:
+        return f"Clipped({self.base:{digits}}, {self.limits})"

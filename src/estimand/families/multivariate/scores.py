@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.families.categorical import Categorical
-from estimand.families.multivariate.margins import is_discrete
+from estimand.families.multivariate.margins import has_masses, is_discrete
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 
@@ -49,15 +49,27 @@ def normal_scores(margin: Any, x: Array) -> Array:
     return scores
 
 
+def _level_cuts(margin: Categorical) -> Array:
+    """The scores that part the levels, in their stated order, which need not be that of their numbers."""
+    below, above = np.r_[0.0, np.cumsum(margin.probs)], np.r_[np.cumsum(margin.probs[::-1])[::-1], 0.0]
+    return np.where(below < above, special.ndtri(below), -special.ndtri(above))
+
+
 def scores_of(margin: Any, x: Array) -> NormalScores:
-    if is_discrete(margin):
+    if isinstance(margin, Categorical):
+        levels, cuts = np.array(margin.levels, float), _level_cuts(margin)
+        order = np.argsort(levels)
+        places = order.take(np.searchsorted(levels[order], x), mode="clip")
+        found = NormalScores(*np.where(levels[places] == x, [cuts[places], cuts[places + 1]], np.nan))
+    elif is_discrete(margin):
         values, index = np.unique(x, return_inverse=True)
-        below = np.nextafter(values, -np.inf) if isinstance(margin, Categorical) else values - 1
-        found = NormalScores(normal_scores(margin, below)[index], normal_scores(margin, values)[index])
+        found = NormalScores(normal_scores(margin, values - 1)[index], normal_scores(margin, values)[index])
     else:
         found = NormalScores(high := normal_scores(margin, x), high)
-        if margin.has_mass_at_zero:
-            found = NormalScores(np.where(x == 0, normal_scores(margin, margin.just_below(np.zeros(1))), high), high)
+        if has_masses(margin):
+            on_mass = (below := margin.just_below(x)) < x
+            found = NormalScores(low := high.copy(), high)
+            low[on_mass] = normal_scores(margin, below[on_mass])
     # A value on an edge of a density has an infinite score, and no probability that could depend on it.
     is_usable = found.is_range | np.isfinite(found.high)
     return found if is_usable.all() else NormalScores(*np.where(is_usable, found, np.nan))
@@ -68,4 +80,6 @@ def scores_of_columns(margins: list[Any], columns: Array) -> NormalScores:
 
 
 def values_at(margin: Any, scores: Array) -> Array:
+    if isinstance(margin, Categorical):
+        return np.array(margin.levels)[np.searchsorted(_level_cuts(margin)[1:-1], scores)]
     return margin.quantile(np.clip(special.ndtr(scores), np.finfo(float).tiny, 1 - np.finfo(float).epsneg))

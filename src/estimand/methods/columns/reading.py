@@ -3,30 +3,43 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.data.columns import as_numbers
-from estimand.data.frames import Labels, as_labels, as_values, is_ordered, no_column
+from estimand.data.arguments import Arguments, rows_of
+from estimand.data.censored import Censored
+from estimand.data.columns import as_numbers, refuse_first
+from estimand.data.frames import Frame, Labels, as_labels, as_values, is_ordered, no_column
 from estimand.data.levels import in_order
 from estimand.data.matrix import Matrix, as_names
 from estimand.data.named_columns import named_columns
 from estimand.data.reading import read_matrix
+from estimand.data.weights import weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.binomial import Bernoulli
 from estimand.families.categorical import Categorical
 from estimand.families.counts import NegativeBinomial
 from estimand.families.gamma import Gamma
 from estimand.families.multivariate.columns import ByColumn
-from estimand.families.multivariate.margins import codes_of, text_levels
+from estimand.families.multivariate.margins import Limits, as_range, codes_of, text_levels
 from estimand.families.normal import Normal
 from estimand.families.zeros import ZeroInflated
 from estimand.methods.categorical import check_order
+from estimand.methods.columns.ties import Tally
 from estimand.numerics.types import Array
 
-# From a column's numbers and the weights, its model and whether that is rounded to whole numbers.
-Chooser = Callable[[Array, Any], tuple[Any, bool]]
+
+class Choice(NamedTuple):
+    """A column's model, whether that is rounded to whole numbers, and where it is clipped."""
+
+    margin: Any
+    is_rounded: bool = False
+    limits: Limits | None = None
+
+
+# From a column's numbers and the weights.
+Chooser = Callable[[Array, Any], Choice]
 
 # A column with no more distinct values than this may be a scale or a code.
 FEW_VALUES = 12
@@ -44,14 +57,60 @@ def about_column(name: Hashable) -> Iterator[None]:
         raise
 
 
-def by_kind(values: Array, weights: Any) -> tuple[Any, bool]:
+def by_kind(values: Array, weights: Any) -> Choice:
     """For a mixture's component, where the shape of the whole column is no guide."""
-    seen = values[~np.isnan(values)]
-    if len(np.unique(seen)) <= FEW_VALUES:
-        return Categorical(), False
-    if seen.min() < 0 or seen.mean() > _FAR_FROM_ZERO * seen.std():
-        return Normal(), False
-    return (NegativeBinomial() if np.all(seen % 1 == 0) else Gamma() if seen.all() else ZeroInflated(Gamma())), False
+    seen, rows = tally = Tally.of(values, weights)
+    if len(seen) <= FEW_VALUES:
+        return Choice(Categorical())
+    mean = np.average(seen, weights=rows)
+    if seen[0] < 0 or mean > _FAR_FROM_ZERO * np.sqrt(np.average((seen - mean) ** 2, weights=rows)):
+        return Choice(Normal())
+    return Choice(NegativeBinomial() if tally.is_whole else Gamma() if seen[0] else ZeroInflated(Gamma()))
+
+
+def as_observed(values: Array, is_rounded: bool, limits: Limits | None) -> tuple[Any, dict[str, float]]:
+    """The data and options for a fit of a column's family. A value on a limit stands for any beyond it."""
+    if not limits:
+        return values, {"resolution": 1.0} if is_rounded else {}
+    (floor, cap), half = as_range(limits), is_rounded / 2
+    problem = f"row {{row}} is {{value}}, but the column is clipped at {limits}"
+    refuse_first((values < floor) | (values > cap), values, problem)
+    return Censored(
+        np.where(values == floor, -np.inf, values - half), np.where(values == cap, np.inf, values + half)
+    ), {}
+
+
+def unexplained_piles(model: ByColumn, matrix: Matrix) -> Iterator[str]:
+    """In words, each column that has many rows at a value to which its model gives only a density."""
+    for (name, margin), values in zip(model.margins.items(), matrix.values.T, strict=True):
+        if pile := Tally.of(values, matrix.given_weights).unexplained(model.as_recorded(name, margin)):
+            yield f"column {name!r} has {pile}, a value to which {type(margin).__name__} gives no probability"
+
+
+@contextmanager
+def about_piles(mixture: Any, matrix: Matrix | None) -> Iterator[list[str]]:
+    """Notes on the values that a latent class may shrink onto. An error from its fit says them too."""
+    part = mixture.components[0]
+    piles = unexplained_piles(part, matrix) if matrix is not None and isinstance(part, ByColumn) else ()
+    notes = [
+        f"The {pile}. A class may shrink onto it and have no estimate, which limits k; cut the column into bands, "
+        "give it es.Categorical(), or leave it out."
+        for pile in piles
+    ]
+    try:
+        yield notes
+    except EstimationError as error:
+        error.args = (". ".join([error.args[0], *notes]), *error.args[1:])
+        raise
+
+
+def _without_idle_rows(columns: dict[Hashable, Any], weights: Any) -> dict[Hashable, Any]:
+    """A row of no weight becomes a copy of one that has some, so it settles nothing, and the rest keep their numbers."""
+    length = len(Frame(columns))
+    if weights is None or (is_used := weight_column(weights, length) > 0).all():
+        return columns
+    rows = np.where(is_used, np.arange(length), is_used.argmax())
+    return rows_of(Arguments(columns, None, None, {}).indexable().data, rows, length)
 
 
 def _with_levels(margin: Categorical, name: Hashable, column: Any) -> tuple[Categorical, Array]:
@@ -87,8 +146,11 @@ def _read(margin: Any, name: Hashable, column: Any, is_coded: bool) -> tuple[Any
 
 
 def _refuse_unordered(name: Hashable, given: Any, margin: Any, column: Any) -> None:
-    levels = text_levels(margin) or ()
-    if len(levels) > 2 and not (is_ordered(column) or getattr(given, "levels", None)):
+    levels = margin.levels if isinstance(margin, Categorical) else ()
+    if len(levels) <= 2 or is_ordered(column) or getattr(given, "levels", None):
+        return
+    # Numbers are in order, unless the column declares that they are only codes.
+    if text_levels(margin) or isinstance(as_values(column, f"column {name!r}"), Labels):
         raise DataError(
             f"column {name!r} has {len(levels)} labels with no order, and a copula needs one. If they have one, give "
             "it as es.Categorical(levels=[...]). If not, fit a copula for each with by=, or use a mixture of "
@@ -107,7 +169,8 @@ def read_columns(
     columns, weights = named_columns(data, weights, tuple(model.margins), takes_all)
     if absent := [name for name in model.margins if name not in columns]:
         raise no_column(absent[0], columns)
-    margins, numbers, rounded = {}, [], list(model.rounded)
+    columns = _without_idle_rows(columns, weights)
+    margins, numbers, rounded, clipped = {}, [], list(model.rounded), dict(model.clipped)
     for name in columns if takes_all else model.margins:
         margins[name], values = _read(given := model.margins.get(name), name, columns[name], isinstance(data, Matrix))
         if is_joined:
@@ -122,7 +185,14 @@ def read_columns(
             raise DataError(f"column {name!r} has no values; leave it out")
         if margins[name] is None:
             with about_column(name):
-                chosen, is_rounded = choose(values, matrix.given_weights)
+                chosen, is_rounded, limits = choose(values, matrix.given_weights)
             margins[name] = _read(chosen, name, values, False)[0]
             rounded += [name] * is_rounded
-    return model.replace(margins=margins, rounded=rounded), matrix.copy()
+            clipped |= {name: limits} if limits else {}
+    model = model.replace(margins=margins, rounded=rounded, clipped=clipped)
+    for pile in unexplained_piles(model, matrix) if is_joined else ():
+        raise DataError(
+            f"{pile}, so its correlations would be too weak. Leave its model to the data with None, or use "
+            "clipped={column: (floor, cap)} for a limit, or es.ZeroInflated for zeros"
+        )
+    return model, matrix.copy()

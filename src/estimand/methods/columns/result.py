@@ -1,5 +1,7 @@
 """Fits in which each column has its own: of independent columns, and of a copula that then joins them."""
 
+import itertools
+import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +16,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.copula import CORRELATIONS, Copula
 from estimand.families.multivariate.margins import (
-    is_discrete,
+    has_masses,
     of_numbers,
     parameter,
     parameters_of,
@@ -22,7 +24,7 @@ from estimand.families.multivariate.margins import (
 )
 from estimand.families.multivariate.scores import scores_of_columns
 from estimand.methods.columns.dependence import DependenceSearch
-from estimand.methods.columns.reading import about_column
+from estimand.methods.columns.reading import about_column, as_observed
 from estimand.methods.columns.tables import correlations, margin_estimates
 from estimand.methods.columns.two_stages import MARGIN_STEP, MarginSteps, two_stage_cov
 from estimand.methods.fit import fit_model
@@ -44,16 +46,18 @@ from estimand.results.table_fit import TableFit, rows_left_out
 _TIED = 1e-10
 # In rows times parameters, the most work that a summary does for a copula's standard errors.
 _CHEAP = 5e6
+# The most correlations of discrete columns, each with a search of its own, that a verdict refits hundreds of times.
+_FEW_PAIRS = 6
 
 
 def _fit_column(model: ByColumn, name: Hashable, values: Array, weights: Any) -> Fit[Any]:
     with about_column(name):
-        rounding = {"resolution": 1.0} if name in model.rounded else {}
-        if rounding and (odd := np.flatnonzero(values % 1 > 0)).size:
+        if name in model.rounded and (odd := np.flatnonzero(values % 1 > 0)).size:
             raise DataError(
                 f"row {odd[0]} is {values[odd[0]]:.15g}, but a rounded value is a whole number", int(odd[0])
             )
-        return fit_model(of_numbers(model.margins[name]), values, weights=weights, **rounding).of_column(f"{name}")
+        data, rounding = as_observed(values, name in model.rounded, model.clipped.get(name))
+        return fit_model(of_numbers(model.margins[name]), data, weights=weights, **rounding).of_column(f"{name}")
 
 
 class ColumnsFit(WithoutRows, TableFit):
@@ -232,6 +236,22 @@ class ColumnsFit(WithoutRows, TableFit):
                 '"bootstrap" or "resample", or ask a column\'s own fit in `margins`'
             )
 
+    @property
+    def _is_slow_to_refit(self) -> bool:
+        """Whether some margin takes a long search: over ranges, among components, or for an edge or a kink."""
+        return bool(self.model.rounded or self.model.clipped) or any(
+            hasattr(own, "components") or any(getattr(own.declared.get(name), "irregular", None) for name in own.holes)
+            for own in self.model.margins.values()
+        )
+
+    @property
+    def can_be_judged(self) -> bool:
+        return not self._is_slow_to_refit
+
+    @property
+    def why_untested(self) -> str:
+        return "Its test, gof(), refits it hundreds of times and is slow"
+
     def _remarks(self) -> list[str]:
         notes = [
             f"In column {name!r}: {note}" for name, fit in self.margins.items() for note in fit.notes[: fit.at_limit]
@@ -241,7 +261,7 @@ class ColumnsFit(WithoutRows, TableFit):
                 f"Rows that lack some entries: {count(float(incomplete))}. Their other entries are used, which "
                 "assumes that whether an entry is missing has nothing to do with the values."
             )
-        return notes
+        return notes + [f"{self.why_untested}, so it is run only on request."] * (not self.can_be_judged)
 
     def _parts(self) -> list[Part]:
         return [self._title(), *margin_estimates(self.dist, self._of_margins("stderr")), *self._closing_parts()]
@@ -257,7 +277,7 @@ class CopulaFit(ColumnsFit):
             raise DataError("a copula joins columns, and the data has only one; fit its own family")
         super().__init__(model, matrix)
         margins, weights = self.dist.numeric_margins, matrix.frequencies
-        self._has_masses = np.array([is_discrete(own) or bool(own.has_mass_at_zero) for own in margins])
+        self._has_masses = np.array(list(map(has_masses, margins)))
         scores = scores_of_columns(margins, matrix.values.T)
         scores.low[:, weights == 0] = scores.high[:, weights == 0] = np.nan
         for name, low, high in zip(model.margins, *scores, strict=True):
@@ -288,11 +308,22 @@ class CopulaFit(ColumnsFit):
 
     @property
     def _work_for_cov(self) -> float:
-        return 0.0 if "cov" in vars(self) else len(self._matrix) * self.n_params
+        return 0.0 if "cov" in vars(self) else (len(self._matrix) + self.n_params**2 / 50) * self.n_params
+
+    @property
+    def _is_slow_to_refit(self) -> bool:
+        pairs = math.comb(len(self._has_masses), 2) - math.comb(np.count_nonzero(~self._has_masses), 2)
+        return pairs > _FEW_PAIRS or super()._is_slow_to_refit
+
+    @property
+    def pair_correlations(self) -> dict[str, float]:
+        """Each as a number with a name, for a table of groups."""
+        pairs = itertools.combinations(enumerate(self.dist.margins), 2)
+        return {f"correlation[{a}, {b}]": float(self.dist.correlation[i, j]) for (i, a), (j, b) in pairs}
 
     def _steps(self, column: Hashable) -> tuple[MarginSteps, Array]:
         """Along the estimates that have a regular peak; and the variances of those on an edge, which settle sooner."""
-        fit, is_rounded = self.margins[column], column in self.model.rounded
+        fit = self.margins[column]
         sizes = {name: np.size(error) for name, error in fit.stderr.items()}
         on_edge = np.repeat([name in fit._on_edge() for name in sizes], list(sizes.values())).astype(bool)
         errors = np.where(on_edge, 0.0, np.sqrt(fit.cov.diagonal()))
@@ -303,7 +334,7 @@ class CopulaFit(ColumnsFit):
         def member(step: Array) -> Any:
             moves = zip(sizes, np.split(step, np.cumsum(list(sizes.values()))[:-1]), strict=True)
             moved = {name: fit.params[name] + move.reshape(np.shape(fit.params[name]))[()] for name, move in moves}
-            return of_numbers(with_parameters(fit.dist, moved), is_rounded)
+            return self.model.as_recorded(column, with_parameters(fit.dist, moved))
 
         ahead, behind = ([member(side * MARGIN_STEP * axis) for axis in axes] for side in (1, -1))
         return MarginSteps(ahead, behind, axes), fit.cov.diagonal() * on_edge

@@ -20,6 +20,7 @@ def _entries(dist: ByColumn) -> Iterator[tuple[list[Any], str, tuple[int, ...]]]
             continue
         (column, name), labels = dist.owner(key), dist.entry_names(key)
         family = type(dist.margins[column]).__name__ + ", rounded" * (column in dist.rounded)
+        family += ", clipped" * (column in dist.clipped)
         if parts := getattr(dist.margins[column], "components", ()):
             family = family.replace("Mixture", f"Mixture of {' and '.join({type(p).__name__: 0 for p in parts})}")
         for index in np.ndindex(np.shape(value)):

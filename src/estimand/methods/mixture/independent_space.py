@@ -51,10 +51,10 @@ def _margins_of(model: Any, width: int) -> list[Any]:
     first = model.components[0]
     is_shared = all(part == first for part in model.components) and first.holes and not model.tied
     if isinstance(first, Independent):
-        if not is_shared or first.rounded:
+        if not is_shared or first.rounded or first.clipped:
             raise ValueError(
                 "Independent components must all be one model with something to estimate, and nothing tied or "
-                "rounded; give one, with k="
+                "rounded or clipped; give one, with k="
             )
         return first.numeric_margins
     if not (is_shared and first.sufficient_statistics() == (MEAN,)):

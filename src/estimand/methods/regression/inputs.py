@@ -112,6 +112,8 @@ class Inputs:
 
     formula: "Formula | None" = None
     second_formulas: Sequence["Formula"] = ()
+    # Read only for their gaps.
+    rival_formulas: Sequence["Formula"] = ()
     # With arrays: the names of X's columns, if it had any.
     x_columns: Sequence[Any] | None = None
     response_name = "y"
@@ -196,11 +198,14 @@ class Inputs:
                 y = Frame(data).labels(name) if (name := readings[0].response_name) in Frame(data) else y
         if source is not None and isinstance(y, str):
             self.response_name, y = y, Frame(source).values(y)
-        if model.form.varying:
+        if model.form.varying or model.rival_formulas:
             self.second_formulas = [self._formula(own, context) for own in model.formulas.values()]
             frame = source if readings else self._second_source(source, designs[0])
             explained = self.response_name if readings else ""
             readings += [formula.read(frame, explains=explained) for formula in self.second_formulas]
+            self.rival_formulas = [self._formula(own, context) for own in model.rival_formulas]
+            for gaps in (formula.read(frame, explains=explained).missing for formula in self.rival_formulas):
+                missing = _either(missing, gaps if gaps.any() else None)
             if any(reading.offset is not None for reading in readings[text is not None :]):
                 raise ValueError("an offset belongs in the main formula; precision_weights= scales the spread")
         for reading in readings:

@@ -120,6 +120,8 @@ class RegressionModel(NamedTuple):
     labels: dict[str, str]
     # Whether X is read as the x of a curve, and not as a design.
     is_curve: bool = False
+    # Formulas of models that this one is compared with. It leaves out the rows that they lack.
+    rival_formulas: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, family: Distribution, link: LinkOption) -> "RegressionModel":
@@ -149,7 +151,7 @@ class RegressionModel(NamedTuple):
         return cls(family, form, held, link, formulas, labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.family, self.link, self.held, self.is_curve)
+        return _rebuilt, (self.family, self.link, self.held, self.is_curve, self.rival_formulas)
 
     def with_values(self, values: Mapping[str, Any]) -> "RegressionModel":
         """With some holes held, by their flat names."""
@@ -193,5 +195,7 @@ class RegressionModel(NamedTuple):
         return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
 
 
-def _rebuilt(family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool) -> RegressionModel:
-    return RegressionModel.of(family, link)._replace(held=held, is_curve=is_curve)
+def _rebuilt(
+    family: Distribution, link: LinkOption, held: dict[str, Any], is_curve: bool, rivals: tuple[str, ...]
+) -> RegressionModel:
+    return RegressionModel.of(family, link)._replace(held=held, is_curve=is_curve, rival_formulas=rivals)

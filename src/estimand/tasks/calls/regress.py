@@ -28,8 +28,9 @@ def _best_size(family: Any, criterion: str, widest: RegressionModel, *arguments:
     from estimand.methods.mixture.search import MixtureOptions
 
     def fit_one(sized: Any, options: MixtureOptions) -> Regression:
-        sized = sized.replace(weights=None) if sized.k == 1 else sized
-        return fit_regression(RegressionModel.of(sized, widest.link), *arguments)
+        model = RegressionModel.of(sized.replace(weights=None) if sized.k == 1 else sized, widest.link)
+        dropped = tuple(sorted({*widest.formulas.values()} - {*model.formulas.values()}))
+        return fit_regression(model._replace(rival_formulas=dropped), *arguments)
 
     return choose_size(family, fit_one, fit_one, criterion, MixtureOptions())
 

@@ -8,9 +8,10 @@ from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.families.empirical import Empirical
 from estimand.families.family import Family
-from estimand.families.multivariate.columns import is_by_column
+from estimand.families.multivariate.columns import ByColumn, is_by_column
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
+from estimand.numerics.floats import quiet
 from estimand.results.pooled import pooled_fit
 from estimand.tasks.groups.empirical import EmpiricalTable
 from estimand.tasks.groups.intervals import SolvedTogether
@@ -49,9 +50,20 @@ def _pool_each(model: Family, split: Split, pool: Pool) -> Groups:
     return groups
 
 
+@quiet
+def _with_margins(model: Distribution, split: Split) -> Distribution:
+    """Margins and levels are chosen once, from all the rows, so that a parameter means the same in every group."""
+    from estimand.methods.mixture.fit import read_table
+    from estimand.tasks.margins import read_by_column
+
+    read: Any = read_by_column if isinstance(model, ByColumn) else read_table
+    return read(model, split.data, split.options.get("weights"))[0]
+
+
 def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], pool: Pool) -> Groups:
     """A fit for each group. `pool` names parameters to draw towards those of the other groups, or is True for all."""
     split, stacks = Split(data, by, options, is_by_column(model)), None
+    model = _with_margins(model, split) if is_by_column(model) else model
     if isinstance(model, Empirical):
         return split.finish(EmpiricalTable(model, split.grouping.sizes), split.samples(partial(fit_model, model)))
     if is_parametric(model):

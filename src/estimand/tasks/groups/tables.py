@@ -44,7 +44,7 @@ class FitTable(GroupTable):
     """The estimates of one model, with a row for each group."""
 
     def __init__(self, model: Distribution, n: Any) -> None:
-        super().__init__(f"{type(model).__name__}, fitted to", model, n)
+        super().__init__(f"{type(model).__name__.removeprefix('Joint')}, fitted to", model, n)
         holes = model.holes if is_parametric(model) else ()
         self["n_missing"] = np.zeros(len(n), int)
         for name in (hole + suffix for hole in holes for suffix in ("", "_stderr")):
@@ -83,6 +83,8 @@ class FitTable(GroupTable):
         if not stderr and is_parametric(self.model):
             wanted = [name for name in wanted if name in self.model.holes]
         self._put_estimates(index, {name: params[name] for name in wanted}, stderr, limit)
+        for name, value in getattr(found, "pair_correlations", {}).items():
+            self.put(name, index, value)
         if found.at_limit:
             self.put("limit", index, type(found.dist).__name__)
 

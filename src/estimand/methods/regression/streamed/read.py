@@ -122,7 +122,7 @@ def on_same_pilot(
 
 
 def _formulas(model: RegressionModel, text: str | None, context: Mapping[str, Any] | None) -> list[Any]:
-    texts = [text] * (text is not None) + [*model.formulas.values()]
+    texts = [text] * (text is not None) + [*model.formulas.values(), *model.rival_formulas]
     if not texts:
         return []
     from estimand.methods.formulas.formula import Formula
@@ -181,8 +181,9 @@ def read_stream(
     while True:
         inputs, designs, response = reader.read(TrainedInputs, pilot)
         assert response is not None
-        trained = reader._replace(formulas=inputs.formulas, levels=inputs.levels, is_complete=not survey.missing)
-        _check_row_by_row(inputs.formulas, formulas)
+        read = [*inputs.formulas, *inputs.rival_formulas]
+        trained = reader._replace(formulas=read, levels=inputs.levels, is_complete=not survey.missing)
+        _check_row_by_row(read, formulas)
         if model.is_curve or not (more := tie_breakers(parts, trained, designs, response)):
             break
         pilot = Arguments.joined([pilot, *more])
