@@ -79,7 +79,7 @@ def test_a_clipped_normal_is_tobits(tmp_path):
     first = fit.dist.condition({"b": W[0]}).marginal("a")
     assert_allclose([first.cdf(-0.5), first.pdf(1)], [given.cdf(-0.5)[0], given.sf(1)[0]])
     assert 0.01 < fit.stderr["correlation"][0, 1] < 0.02
-    es.save(fit.dist, tmp_path / "clipped.json")
+    fit.dist.save(tmp_path / "clipped.json")
     assert es.load(tmp_path / "clipped.json") == fit.dist
     with pytest.raises(es.DataError, match=r"column 'a'.*clipped at"):
         joined(Z, es.Normal(), clipped={"a": (-0.5, 1)})

@@ -47,7 +47,7 @@ class ByColumn(Multivariate):
 
     margins = setting()
     rounded = setting(default=())
-    clipped = setting()
+    clipped = setting(default={})
     uses_incomplete_rows = True
 
     def __init__(self, margins: Margins, rounded: Iterable[Hashable], clipped: Clips, **own: Any) -> None:

@@ -75,9 +75,8 @@ def as_observed(values: Array, is_rounded: bool, limits: Limits | None) -> tuple
     (floor, cap), half = as_range(limits), is_rounded / 2
     problem = f"row {{row}} is {{value}}, but the column is clipped at {limits}"
     refuse_first((values < floor) | (values > cap), values, problem)
-    return Censored(
-        np.where(values == floor, -np.inf, values - half), np.where(values == cap, np.inf, values + half)
-    ), {}
+    lower, upper = np.where(values == floor, -np.inf, values - half), np.where(values == cap, np.inf, values + half)
+    return Censored(lower, upper), {}
 
 
 def unexplained_piles(model: ByColumn, matrix: Matrix) -> Iterator[str]:
@@ -88,10 +87,10 @@ def unexplained_piles(model: ByColumn, matrix: Matrix) -> Iterator[str]:
 
 
 @contextmanager
-def about_piles(mixture: Any, matrix: Matrix | None) -> Iterator[list[str]]:
+def about_piles(mixture: Any, matrix: Matrix) -> Iterator[list[str]]:
     """Notes on the values that a latent class may shrink onto. An error from its fit says them too."""
     part = mixture.components[0]
-    piles = unexplained_piles(part, matrix) if matrix is not None and isinstance(part, ByColumn) else ()
+    piles = unexplained_piles(part, matrix) if isinstance(part, ByColumn) else ()
     notes = [
         f"The {pile}. A class may shrink onto it and have no estimate, which limits k; cut the column into bands, "
         "give it es.Categorical(), or leave it out."
@@ -105,7 +104,7 @@ def about_piles(mixture: Any, matrix: Matrix | None) -> Iterator[list[str]]:
 
 
 def _without_idle_rows(columns: dict[Hashable, Any], weights: Any) -> dict[Hashable, Any]:
-    """A row of no weight becomes a copy of one that has some, so it settles nothing, and the rest keep their numbers."""
+    """A row of no weight becomes a copy of one that has some, so it settles nothing and no row is renumbered."""
     length = len(Frame(columns))
     if weights is None or (is_used := weight_column(weights, length) > 0).all():
         return columns

@@ -14,7 +14,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.columns import ByColumn, Independent
-from estimand.methods.columns.reading import by_kind, read_columns
+from estimand.methods.columns.reading import about_piles, by_kind, read_columns
 from estimand.methods.mixture.rounded import can_round, ready_for, rounded_if_needed, rounded_losers
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.univariate_result import MixtureFit, fit_univariate
@@ -69,11 +69,14 @@ def fit_mixture(
     if not isinstance(data, Censored | Sample) and (isinstance(model, JointMixture) or is_table(data)):
         if truncated is not None or resolution is not None:
             raise TypeError(f"a mixture of vectors takes neither truncated nor resolution: {NEEDS_BOXES}")
-        model, matrix = _read_table(model, data, weights)
+        model, matrix = read_table(model, data, weights)
         matrix = ready_for([model], matrix)
         if is_candidate and can_round(model):
             return rounded_if_needed(lambda rows: fit_with(*_for_table(rows), rows), matrix, lambda best: [best])
-        return fit_with(*_for_table(matrix), matrix)
+        with about_piles(model, matrix) as notes:
+            found = fit_with(*_for_table(matrix), matrix)
+        found.notes.extend(notes)
+        return found
     if isinstance(model, JointMixture):
         raise DataError(f"a mixture of vectors takes a table of exact values: {NEEDS_BOXES}")
     if model.batch_shape and isinstance(model.k, tuple):
@@ -97,7 +100,7 @@ def _for_column(sample: Sample) -> tuple[_Work, _Work]:
     return lambda model, options: fit_univariate(model, sample, options), held_out
 
 
-def _read_table(model: Any, data: Any, weights: Any) -> tuple[Any, Matrix]:
+def read_table(model: Any, data: Any, weights: Any) -> tuple[Any, Matrix]:
     """The data settles the columns and the levels of latent classes."""
     if not isinstance(first := model.components[0], ByColumn):
         return model, read_for(model, data, weights)
