@@ -14,7 +14,7 @@ from estimand.families.multivariate.copula import Copula
 from estimand.families.multivariate.margins import has_masses, of_numbers
 from estimand.methods.columns.reading import FEW_VALUES, Choice, as_observed, read_columns
 from estimand.methods.columns.result import ColumnsFit, CopulaFit
-from estimand.methods.columns.ties import Tally
+from estimand.methods.columns.ties import ValueCounts
 from estimand.methods.fit import fit_model
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
@@ -26,14 +26,14 @@ _NEGLIGIBLE = 1e-9
 _REPEATS = 5
 
 
-def _is_like(dist: Any, tally: Tally) -> bool:
+def _is_like(dist: Any, tally: ValueCounts) -> bool:
     """Whether it can give each of the values as it stands, and would give no negative one unless they have some."""
     if tally.values[0] >= 0 and dist.cdf(-0.5 if tally.is_whole else -np.finfo(float).tiny) > _NEGLIGIBLE:
         return False
     return tally.is_whole or bool(np.isfinite(dist.logpdf(tally.values[[0, -1]])).all())
 
 
-def _best_clipped(values: Array, weights: Any, tally: Tally) -> Choice | None:
+def _best_clipped(values: Array, weights: Any, tally: ValueCounts) -> Choice | None:
     """The best density for values that stop at a floor or a cap. A floor of zero alone has families of its own."""
     if (limits := tally.limits) in ((None, None), (0, None)):
         return None
@@ -46,7 +46,7 @@ def _best_clipped(values: Array, weights: Any, tally: Tally) -> Choice | None:
     return None
 
 
-def _best_plain(values: Array, weights: Any, tally: Tally, is_scale: bool) -> Choice:
+def _best_plain(values: Array, weights: Any, tally: ValueCounts, is_scale: bool) -> Choice:
     fits = [fit for fit in rank(values, weights=weights).fits if _is_like(fit.dist, tally)]
     counts = [fit for fit in fits if fit.dist.support.whole and (is_scale or fit.bic < fits[0].bic + PLAUSIBLE)]
     if is_scale and not (counts and counts[0].bic < fit_model(Categorical(), values, weights=weights).bic):
@@ -58,7 +58,7 @@ def _best_plain(values: Array, weights: Any, tally: Tally, is_scale: bool) -> Ch
 
 def _best_margin(values: Array, weights: Any) -> Choice:
     """The first in the ranking whose draws would be like the data, or else the column's own values."""
-    tally = Tally.of(values, weights)
+    tally = ValueCounts.of(values, weights)
     # The values of a scale are few and repeat. Only counts from zero may go on beyond those that were seen.
     is_scale = len(tally.values) <= min(FEW_VALUES, tally.rows.sum() / _REPEATS)
     if len(tally.values) <= 2 or (is_scale and not (tally.is_whole and tally.values[0] == 0)):

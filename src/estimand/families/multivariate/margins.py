@@ -149,7 +149,7 @@ class Clipped(Family):
     def set_values(self, spelling: Spelling, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         super().set_values(spelling, values, holes)
         ends = np.clip([self.base.support.low, self.base.support.high], *as_range(self.limits))
-        vars(self)["support"] = Constraint(*ends.tolist(), closed=True)
+        vars(self)["support"] = Constraint(float(ends[0]), float(ends[1]), closed=True)
 
     def _bounds(self) -> tuple[Value, Value]:
         return tuple(np.clip(self.base.support_ends(), *as_range(self.limits)))

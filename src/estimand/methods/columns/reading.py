@@ -26,7 +26,7 @@ from estimand.families.multivariate.margins import Limits, as_range, codes_of, t
 from estimand.families.normal import Normal
 from estimand.families.zeros import ZeroInflated
 from estimand.methods.categorical import check_order
-from estimand.methods.columns.ties import Tally
+from estimand.methods.columns.ties import ValueCounts
 from estimand.numerics.types import Array
 
 
@@ -59,7 +59,7 @@ def about_column(name: Hashable) -> Iterator[None]:
 
 def by_kind(values: Array, weights: Any) -> Choice:
     """For a mixture's component, where the shape of the whole column is no guide."""
-    seen, rows = tally = Tally.of(values, weights)
+    seen, rows = tally = ValueCounts.of(values, weights)
     if len(seen) <= FEW_VALUES:
         return Choice(Categorical())
     mean = np.average(seen, weights=rows)
@@ -82,7 +82,7 @@ def as_observed(values: Array, is_rounded: bool, limits: Limits | None) -> tuple
 def unexplained_piles(model: ByColumn, matrix: Matrix) -> Iterator[str]:
     """In words, each column that has many rows at a value to which its model gives only a density."""
     for (name, margin), values in zip(model.margins.items(), matrix.values.T, strict=True):
-        if pile := Tally.of(values, matrix.given_weights).unexplained(model.as_recorded(name, margin)):
+        if pile := ValueCounts.of(values, matrix.given_weights).unexplained(model.as_recorded(name, margin)):
             yield f"column {name!r} has {pile}, a value to which {type(margin).__name__} gives no probability"
 
 

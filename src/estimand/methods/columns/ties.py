@@ -15,14 +15,14 @@ _FEWEST_PILED, _TIMES_NEIGHBOURS = 10, 5
 _HEAVY = 0.05
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """A column's distinct values in order, and how many rows each stands for."""
 
     values: Array
     rows: Array
 
     @classmethod
-    def of(cls, column: Array, weights: Any) -> "Tally":
+    def of(cls, column: Array, weights: Any) -> "ValueCounts":
         """A sampling weight, however large, is on one observation."""
         each = np.ones(len(column)) if weights is None else np.asarray(values_of(weights), float)
         seen = ~np.isnan(column) & (each > 0)
