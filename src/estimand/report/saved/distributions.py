@@ -93,7 +93,7 @@ def state(dist: Distribution) -> dict[str, Any]:
     family: Any = getattr(type(dist), "wrapper", type(dist))
     found = {"family": family.__name__, "source": _source(family), "given": dist.given}
     if isinstance(dist, ByColumn):
-        return found | {"given": dist.arguments}
+        return found | {"given": {name: own for name, own in dist.arguments.items() if name != "clipped" or own}}
     if isinstance(dist, Wrapper):
         found |= {"parts": dist.shown_parts, "own": list(dist.own_names)}
     if dist.holes:
@@ -129,7 +129,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Distribution:
     elif "parts" in state:
         return family.around(state["parts"], **{name: given[name] for name in state["own"]})
     if issubclass(family, ByColumn):
-        return family.unchecked(given) if "margins" in given else family(**given)
+        return family.unchecked({"clipped": {}} | given) if "margins" in given else family(**given)
     dist = object.__new__(family)
     if issubclass(family, Absent):
         vars(dist).update(given=given, holes=holes, spelling=family.standard_spelling)
