@@ -26,7 +26,7 @@ def test_it_draws_before_and_after_loading(example, reloaded):
         ax = Figure().add_subplot()
         assert result.plot(kind, ax=ax) is ax
         assert ax.has_data()
-    with pytest.raises(ValueError, match=next(iter(pictures(example.result)))):
+    with pytest.raises(ValueError, match=re.escape(next(iter(pictures(example.result))))):
         example.result.plot("pie")
     with pytest.raises(TypeError, match="colour"):
         example.result.plot(kind, ax=ax, colour="red")
