@@ -80,3 +80,14 @@ def test_blocks_give_what_the_whole_does(estimand, kind):
 def test_a_late_fault_names_its_line_and_prints_nothing(estimand, row):
     es.regress("y ~ x + g", ROWS).save("m.json")
     assert "line 32" in estimand.error("predict m.json -", "x,g\n" + "1.5,a\n" * 30 + row + "\n")
+
+
+def test_kriging_on_the_original_scale(estimand):
+    (fit := es.krige("log(y + 9) ~ 1", ROWS, coords=["x"])).save("m.json")
+    NEW.to_csv("d.csv", index=False)
+    found = pd.read_csv(io.StringIO(estimand("predict m.json d.csv --scale original --above 3")))
+    logs = fit.predictive(NEW)
+    np.testing.assert_allclose(found.predicted, np.exp(logs.mean + logs.variance / 2) - 9)
+    np.testing.assert_allclose(found.exceedance, logs.sf(np.log(12)))
+    assert "original" in estimand.error("predict m.json d.csv --above 30")
+    assert "kriging" in estimand.error("predict m.json --above 3")

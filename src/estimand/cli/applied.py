@@ -95,6 +95,22 @@ def _probabilities(classes: Sequence[Any], shares: Any) -> dict[str, Any]:
     return {f"probability {name}": column for name, column in zip(classes, shares.T, strict=True)}
 
 
+def is_kriging(found: Any) -> bool:
+    return hasattr(found, "kernel")
+
+
+def kriged(
+    found: Any, rows: Any, level: float | None, of_mean: bool, scale: str | None, above: float | None
+) -> dict[str, Any]:
+    check_level(level := 0.95 if level is None else level)
+    dist = found.predictive(rows, scale=scale, latent=of_mean)
+    low, high = (dist.quantile(0.5 + side * level / 2) for side in (-1, 1))
+    columns = {"predicted": dist.mean, "sd": dist.sd, "low": low, "high": high}
+    if above is not None:
+        columns["exceedance"] = found.exceedance(rows, above, scale=scale, latent=of_mean)
+    return columns
+
+
 def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> dict[str, Any]:
     is_softmax = getattr(_fit(found), "link", None) == "softmax"
     if is_softmax or not hasattr(found, "predictive"):
@@ -103,10 +119,6 @@ def predictions(found: Any, rows: Any, level: float | None, of_mean: bool) -> di
         means = found.predict(rows)
         return _probabilities(_fit(found).levels, means) if is_softmax else {"predicted": means}
     check_level(level := 0.95 if level is None else level)
-    if hasattr(found, "kernel"):
-        dist = found.predictive(rows, latent=of_mean)
-        low, high = (dist.quantile(0.5 + side * level / 2) for side in (-1, 1))
-        return {"predicted": dist.mean, "sd": dist.sd, "low": low, "high": high}
     estimate = found.predict(rows, interval="confidence" if of_mean else "prediction", level=level)
     return {"predicted": estimate.value, "low": estimate.low, "high": estimate.high}
 

@@ -52,6 +52,8 @@ def predict(
     columns: Columns = None,
     level: Annotated[float | None, option("P", "Of a regression's intervals. By default, 0.95.")] = None,
     mean: Annotated[bool, option(None, "Intervals for the mean, and not for a new observation.")] = False,
+    scale: Annotated[str | None, option("fitted|original", "For kriging; original undoes a log or a power.")] = None,
+    above: Annotated[float | None, option("X", "For kriging, add the chance of a value above X.")] = None,
     group: Group = None,
     *,
     questions: Questions,
@@ -76,11 +78,15 @@ def predict(
     found = _loaded(model, group, whole=file is None)
     if (level is not None or mean) and not (file and applied.has_covariates(found)):
         raise ValueError("--level and --mean are for the predictions of a regression, curve or kriging")
+    if (scale or above is not None) and not (file and applied.is_kriging(found)):
+        raise ValueError("--scale and --above are for the predictions of kriging")
     if file is None:
         return output.show(found, questions)
     names = columns or list(map(str, applied.own_columns(found) or ()))
 
     def added(rows: TableBlock) -> dict[str, Any]:
+        if applied.is_kriging(found):
+            return applied.kriged(found, applied.new_rows(found, rows, columns or ()), level, mean, scale, above)
         if applied.has_covariates(found):
             return applied.predictions(found, applied.new_rows(found, rows, columns or ()), level, mean)
         if hasattr(found, "predict_proba"):
@@ -148,7 +154,7 @@ def sample(
             raise ValueError("a streamed regression estimates only the mean, so it has no distribution to sample")
 
         def drawn(rows: TableBlock) -> dict[str, Any]:
-            frame, is_joint = applied.new_rows(found, rows, columns or ()), hasattr(found, "kernel")
+            frame, is_joint = applied.new_rows(found, rows, columns or ()), applied.is_kriging(found)
             each = size or 1
             draws = found.sample(frame, each, seed=rng) if is_joint else found.predictive(frame).sample(each, rng)
             return {f"sample {i}": values for i, values in enumerate(draws, 1)}

@@ -15,6 +15,7 @@ from estimand.data.matrix import Matrix, Names, as_names, as_table
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
+from estimand.methods.kriging.response import ResponseScale, scale_of
 from estimand.methods.kriging.sites import Measurements
 from estimand.numerics.types import Array
 
@@ -137,6 +138,25 @@ class KrigingInputs:
     noise_by_row: bool
     noise_column: str | None
     n_missing: int
+    # The fields of the response's scale, and none if it cannot be undone. An old file has only the response's name.
+    transform: tuple[float | None, ...] | None = None
+
+    @property
+    def original_scale(self) -> ResponseScale | None:
+        if self.transform is None:
+            return scale_of(self.response_name, {})
+        return ResponseScale(*self.transform) if self.transform else None  # type: ignore[arg-type]
+
+    def scale(self, name: str | None) -> ResponseScale:
+        """The way from the fitted response to the scale of this name."""
+        if name not in (None, "fitted", "original"):
+            raise ValueError(f'scale must be "fitted" or "original", not {name!r}')
+        if (found := self.original_scale if name == "original" else ResponseScale()) is None:
+            raise ValueError(
+                f"{self.response_name} is not a logarithm or a positive power of one column, so it cannot be undone"
+                " here; undo it yourself on quantiles, or on the draws from sample()"
+            )
+        return found
 
     @property
     def mean_is_constant(self) -> bool:
@@ -205,6 +225,7 @@ def read(
     missing, response_name = np.isnan(X).any(axis=1), str(getattr(y, "name", None) or "y")
 
     text, reading = mean if isinstance(mean, str) else formula, None
+    scale: ResponseScale | None = ResponseScale()
     if text is not None:
         from estimand.methods.formulas.formula import Formula
 
@@ -215,6 +236,9 @@ def read(
         missing |= reading.missing
         if formula is not None:
             y, response_name = np.asarray(reading.response), str(reading.response_name)
+            if response_name in written.parsed.code:
+                own = {name: value for name, value in written.context.items() if not written.is_column.get(name)}
+                scale = scale_of(response_name, own)
     elif context is not None:
         raise TypeError("context= names things for a formula, and there is none")
     y = same_length(as_numbers(y, "the response"), length, "the response").astype(float)
@@ -252,8 +276,9 @@ def read(
             raise ValueError(f"mean= is a known constant, so the formula must end in '~ 1', unlike {formula!r}")
         known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
     offset = offset + known
+    noises, left_out = (by_row, noise_column), int(missing.sum())
     inputs = KrigingInputs(
-        columns, names, response_name, dated, trend, mean_names, known, offset, by_row, noise_column, int(missing.sum())
+        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, tuple(scale or ())
     )
     return (
         inputs,

@@ -72,6 +72,8 @@ def _normal_nodes(means: Array, sds: Array, rows: Array) -> tuple[Normal, Array]
 
 class KrigingPlaces:
     def __init__(self, model: "KrigingPosteriorModel", new: Any, options: dict[str, Any]) -> None:
+        if options.get("scale") == "original":
+            raise ValueError("a posterior predicts on the fitted scale; undo the transform on its quantiles or draws")
         self._model, self._new, self._options = model, new, options
         model.fit.inputs.read_new(new).require_complete()
 

@@ -5,28 +5,33 @@ import math
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 from scipy import special
 
 from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
+from estimand.families.family import Family
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
-from estimand.methods.kriging.exact import Exact, refuse_unless_fits
+from estimand.methods.kriging.exact import refuse_unless_fits
 from estimand.methods.kriging.inputs import KrigingInputs, NewPoints
 from estimand.methods.kriging.model import NOISE
 from estimand.methods.kriging.region import LikelihoodRegion
+from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.search import solve_process
 from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.trend_test import ONLY_TRENDS, trend_test
 from estimand.methods.kriging.variogram import Variogram, variogram
+from estimand.methods.regression.prediction import check_interval
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
-from estimand.results.result import Heading, Measured, Part, Result, Table, count, parts_of
+from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, Test, check_level, count, parts_of
 from estimand.results.surface import Surface
 
 _Z95 = float(special.ndtri(0.975))
@@ -36,6 +41,12 @@ _TINY = np.finfo(float).tiny
 _MOST_PROFILED = 400
 # As a share of the range of the data, an error of interpolation that could be seen.
 _MISSED = 1e-5
+# In ranges of the data, a threshold this far beyond them is on another scale if that puts it twice as close.
+_ASTRAY = 2.0
+# Batches of joint draws for the interval of an average, and their size. Its ends are then within 3% of an sd or so.
+_BATCHES, _BATCH = 4, 2000
+
+Scale = Literal["fitted", "original"] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,8 +82,8 @@ class LeaveOneOut(Result):
 class Kriging(Fit):
     """What `es.krige` returns.
 
-    `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), "loo" or the "variogram". A curve and maps take `new=`,
-    the points to draw, which a mean with covariates needs.
+    `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), the "exceedance" of a `threshold=`, "loo" or the
+    "variogram". A curve and maps take `scale=`, and `new=`, the points to draw, which a mean with covariates needs.
     """
 
     def __init__(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str]) -> None:
@@ -157,16 +168,15 @@ class Kriging(Fit):
 
     @cached_property
     def _factor(self) -> Array:
-        size = len(patch := self._sites.patch)
-        refuse_unless_fits(size, 2, f"simulating {size:,} sites", 'use method="profile"')
-        return Exact(self._model, patch).factor(self._values)
+        return self.solution.dense_factor('use method="profile"')
 
     def _replicates(self, count: int, rng: np.random.Generator, resample: bool) -> Replicates:
         # A copy holds the dense factor, which is too large to keep.
         return Fit._replicates(copy(self), count, rng, resample)
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, Any]:
-        rows = self._sites.rows._replace(y=self.solution.simulated(self._factor, rng))
+        trend = self._sites.rows.y - self._sites.columns @ self.solution.residual
+        rows = self._sites.rows._replace(y=trend + self.solution.simulated_errors(self._factor, rng))
         restricted, neighbours = self.solution.objective.restricted, getattr(self._solver, "neighbours", None)
         solution = solve_process(self._model, Sites(rows, self.inputs.mean_names), restricted, neighbours)
         return Kriging(self.inputs, solution, []).params
@@ -190,12 +200,15 @@ class Kriging(Fit):
 
         return KrigingPosteriorModel(self)
 
-    def check_testable(self) -> NoReturn:
-        raise TypeError(
-            "kriging has no likelihood-ratio test: groups drop the correlation between them, and a simpler kernel or"
-            " independent errors lie on the edge of a richer one, where the chi-square law fails; compare `aic` or"
-            " `loo`, or see whether `confint()` covers the held value"
-        )
+    def nested_test(self, restricted: Any, **options: Any) -> Test:
+        if not isinstance(restricted, Kriging):
+            raise TypeError(ONLY_TRENDS)
+        return trend_test(restricted, self, **options)
+
+    @property
+    def observed(self) -> Array:
+        """The response in each row that was fitted."""
+        return self._sites.rows.y + self.inputs.offset[self._sites.rows.numbers]
 
     @property
     def coef(self) -> dict[str, float]:
@@ -231,34 +244,116 @@ class Kriging(Fit):
         own = None if self.inputs.noise_by_row else self._values[-1]
         return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
 
-    def predict(self, new: Any) -> Array:
+    @overload
+    def predict(self, new: Any, *, interval: None = None, **options: Any) -> Array: ...
+    @overload
+    def predict(self, new: Any, *, interval: str, **options: Any) -> Estimate: ...
+
+    def predict(  # type: ignore[misc]
+        self,
+        new: Any,
+        *,
+        interval: str | None = None,
+        level: float | None = None,
+        scale: Scale = None,
+        latent: bool = False,
+        noise_variance: Any = None,
+    ) -> Array | Estimate:
         """The mean at each new point; NaN where one of its inputs is missing.
 
         Args:
             new: A frame, or an array with the inputs along its last axis. A grid keeps its shape.
+            interval: "confidence" for the mean, or "prediction" for a new observation. The result is then an
+                `Estimate`.
+            level: The chance that the interval covers, by default 0.95.
+            scale: As for `predictive`, like the next two. On the original scale, the mean depends on the noise.
+            latent: Whether to leave the noise out.
+            noise_variance: To replace the fitted noise.
         """
-        points = self.inputs.read_new(new)
-        return self._moments(points, variances=False)[0].reshape(points.shape)
+        level, undo = check_interval(interval, level, None), self.inputs.scale(scale)
+        check_paired({"new": new, "noise_variance": noise_variance})
+        points, is_curved = self.inputs.read_new(new), undo.power is not None
+        noise = self._noise(points, latent, noise_variance) if is_curved or interval == "prediction" else 0.0
+        mean, variance = self._moments(points, variances=is_curved or interval is not None)
+        value = undo.original(mean, variance + noise).reshape(points.shape)
+        if interval is None:
+            return value
+        unknown, averaged = (variance + noise, 0.0) if interval == "prediction" else (variance, noise)
+        ends = undo.original(mean + critical(level) * np.sqrt(unknown) * [[-1], [1]], averaged)
+        low, high = np.sort(ends, axis=0).reshape(2, *points.shape)
+        return Estimate(value, low, high, level, interval)
 
-    def predictive(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Normal:
-        """The distribution at each new point.
+    @overload
+    def predictive(self, new: Any, *, scale: Literal["fitted"] | None = None, **options: Any) -> Normal: ...
+    @overload
+    def predictive(self, new: Any, *, scale: Scale, **options: Any) -> Family: ...
+
+    def predictive(  # type: ignore[misc]
+        self, new: Any, *, scale: Scale = None, latent: bool = False, noise_variance: Any = None
+    ) -> Family:
+        """The distribution at each new point. On the fitted scale it is a `Normal`.
 
         Args:
             new: As for `predict`.
+            scale: "original" undoes the formula's logarithm or power of the response. The default is "fitted".
             latent: Whether to describe the underlying function, and not a new, noisy observation.
             noise_variance: A number, one for each point or a column's name, to replace the fitted noise.
         """
-        indexes = check_paired({"new": new, "noise_variance": noise_variance})
+        indexes, undo = check_paired({"new": new, "noise_variance": noise_variance}), self.inputs.scale(scale)
         points = self.inputs.read_new(new)
         noise = self._noise(points, latent, noise_variance)
         mean, variance = self._moments(points, variances=True)
-        values = {"mean": mean, "variance": np.maximum(variance + noise, _TINY)}
-        found = Normal.unchecked({k: v.reshape(points.shape) for k, v in values.items()}, Normal.spellings[0])
-        return found.for_rows(indexes)
+        variance = np.maximum(variance + noise, _TINY)
+        return undo.distribution(mean.reshape(points.shape), variance.reshape(points.shape)).for_rows(indexes)
 
-    def exceedance(self, new: Any, threshold: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
-        """The probability of a value above `threshold` at each new point. The rest is as for `predictive`."""
-        return self.predictive(new, latent=latent, noise_variance=noise_variance).sf(threshold)
+    def _refuse_other_scale(self, threshold: Any) -> None:
+        undo, observed, given = self.inputs.original_scale, self.observed, np.asarray(threshold, float)
+        if undo == ResponseScale() or not (given := given[np.isfinite(given)]).size:
+            return
+        low, high, typical = observed.min(), observed.max(), np.median(given)
+        beyond, otherwise = (max(low - x, x - high) for x in (typical, undo.fitted(typical) if undo else low))
+        if beyond > max(_ASTRAY * (high - low), 2 * otherwise):
+            way = 'pass scale="original"' if undo else "transform it likewise"
+            raise ValueError(
+                f"the threshold {typical:g} is far from {self.inputs.response_name}, which runs from {low:.3g} to"
+                f' {high:.3g}; if it is on the original scale, {way}, and if it is meant as it is, pass scale="fitted"'
+            )
+
+    def exceedance(
+        self, new: Any, threshold: Any, *, scale: Scale = None, latent: bool = False, noise_variance: Any = None
+    ) -> Array:
+        """The probability of a value above `threshold` at each new point. The rest is as for `predictive`.
+
+        If `scale` is left out, the threshold is on the fitted scale, and one that plainly is not is refused.
+        """
+        if scale is None:
+            self._refuse_other_scale(threshold)
+        return self.predictive(new, scale=scale, latent=latent, noise_variance=noise_variance).sf(threshold)
+
+    def average(
+        self, new: Any, *, level: float = 0.95, scale: Scale = None, latent: bool = False, noise_variance: Any = None
+    ) -> Estimate:
+        """The mean over a block, such as a field or a month, with its interval. The noise averages out.
+
+        Args:
+            new: Points spread evenly over the block, as for `predict`.
+            level: The chance that the interval covers.
+            scale: As for `predict`, like the next two. On the original scale, the interval is from joint draws.
+            latent: Whether to leave out what the noise adds to the mean on the original scale.
+            noise_variance: To replace the fitted noise.
+        """
+        check_level(level)
+        undo, points = self.inputs.scale(scale), self.inputs.read_new(new)
+        points.require_complete()
+        value = float(self.predict(new, scale=scale, latent=latent, noise_variance=noise_variance).mean())
+        if undo.power is None:
+            half = critical(level) * math.sqrt(max(self.covariance(new, latent=True).mean(), 0.0)) / abs(undo.factor)
+            return Estimate(value, value - half, value + half, level, "confidence")
+        noise, rng = self._noise(points, latent, noise_variance), own_rng()
+        batches = (self.sample(new, _BATCH, latent=True, seed=rng).reshape(_BATCH, -1) for _ in range(_BATCHES))
+        averages = [undo.original(draws, noise).mean(axis=1) for draws in batches]
+        low, high = np.quantile(averages, [0.5 - level / 2, 0.5 + level / 2]).tolist()
+        return Estimate(value, low, high, level, "simulated")
 
     def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
         """The points, their noise, the distinct ones, and which of those each is."""
@@ -279,26 +374,34 @@ class Kriging(Fit):
         return matrix
 
     def sample(
-        self, new: Any, size: Size = 1, *, latent: bool = False, noise_variance: Any = None, seed: Seed = None
+        self,
+        new: Any,
+        size: Size = 1,
+        *,
+        scale: Scale = None,
+        latent: bool = False,
+        noise_variance: Any = None,
+        seed: Seed = None,
     ) -> Array:
         """Joint draws at the new points, one in each row.
 
         Args:
             new: As for `predict`.
             size: The number of draws, or their shape.
+            scale: As for `predictive`.
             latent: Whether to draw paths of the underlying function, without noise.
             noise_variance: As for `predictive`.
             seed: A number or a NumPy generator, to make the draws repeat.
         """
         points, noise, distinct, which = self._joint(new, latent, noise_variance)
-        rng, shape = np.random.default_rng(seed), shape_of(size)
+        rng, shape, undo = np.random.default_rng(seed), shape_of(size), self.inputs.scale(scale)
         size = math.prod(shape)
         draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
         mean, _, root = self._local(points, slice(None), variances=False)
         draws += mean + rng.standard_normal((size, root.shape[1])) @ root.T
         if noise.any():
             draws += np.sqrt(noise) * rng.standard_normal(draws.shape)
-        return draws.reshape(*shape, *points.shape)
+        return undo.original(draws).reshape(*shape, *points.shape)
 
     @cached_property
     def _precision(self) -> tuple[Array, Array]:
@@ -317,9 +420,9 @@ class Kriging(Fit):
         precision = diagonal - np.vecdot(solved[:, 1:] @ self.solution.mean_cov, solved[:, 1:])
         # The only row with some level of a factor cannot be predicted from the others.
         known = precision > 1e-9 * diagonal
-        rows, residuals = self._sites.rows.take(known), (solved @ self.solution.residual)[known] / precision[known]
-        observed = self.inputs.offset[rows.numbers] + rows.y
-        return LeaveOneOut(rows.numbers, residuals, observed - residuals, 1 / precision[known])
+        residuals = (solved @ self.solution.residual)[known] / precision[known]
+        numbers = self._sites.rows.numbers[known]
+        return LeaveOneOut(numbers, residuals, self.observed[known] - residuals, 1 / precision[known])
 
     def variogram(self, bins: int = 15, max_distance: float | None = None) -> Variogram:
         """Half the mean squared difference of residuals against distance, and what the model expects of it.

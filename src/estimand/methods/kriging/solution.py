@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from estimand.methods.kriging.exact import Exact
+from estimand.methods.kriging.exact import Exact, refuse_unless_fits
 from estimand.methods.kriging.likelihood import KrigingLikelihood, best_mean
 from estimand.methods.kriging.sites import Summary
 from estimand.methods.kriging.steps import LEVEL, Ascent
@@ -98,10 +98,15 @@ class KrigingSolution(Solution[KrigingLikelihood]):
         back = np.linalg.inv(steps)
         return back.T @ (along + along.T) @ back / 2
 
-    def simulated(self, factor: Array, rng: np.random.Generator) -> Array:
-        """New responses at the same sites. `factor` is the Cholesky factor of the covariance of the sites' means."""
+    def dense_factor(self, way_out: str) -> Array:
+        """The Cholesky factor of the covariance of the sites' means, whatever the solver."""
+        size = len(patch := self.objective.sites.patch)
+        refuse_unless_fits(size, 2, f"simulating {size:,} sites", way_out)
+        return Exact(self.objective.model, patch).factor(self.values)
+
+    def simulated_errors(self, factor: Array, rng: np.random.Generator) -> Array:
+        """New responses at the same sites, less their mean. `factor` is the `dense_factor`."""
         sites = self.objective.sites
         noise = np.sqrt(self.values[-1] * sites.rows.noise) * rng.standard_normal(len(sites.site))
         means = factor @ rng.standard_normal(len(sites.patch))
-        errors = noise + (means - np.bincount(sites.site, sites.shares * noise))[sites.site]
-        return sites.rows.y - sites.columns @ self.residual + errors
+        return noise + (means - np.bincount(sites.site, sites.shares * noise))[sites.site]

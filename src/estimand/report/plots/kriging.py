@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from estimand.errors import DataError
-from estimand.methods.kriging.result import Kriging
+from estimand.methods.kriging.result import Kriging, Scale
 from estimand.methods.kriging.variogram import Variogram
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -58,55 +58,70 @@ def _grid(fit: Kriging, side: int, margin: float) -> Array:
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
-def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95) -> Any:
+def _response(fit: Kriging, scale: Scale) -> str:
+    return fit.inputs.response_name + (", on the original scale" if scale == "original" else "")
+
+
+def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95, scale: Scale = None) -> Any:
     check_level(level)
     inputs, rows = fit.inputs, fit.solution.objective.sites.rows
     new = _grid(fit, _CURVE_POINTS, 0.0) if new is None else new
     x = inputs.read_new(new).X[:, 0]
     ax, order, tails = axes(ax), np.argsort(x), np.array([[1 - level], [1 + level]]) / 2
-    x, function = _shown(fit, 0, x[order]), fit.predictive(new, latent=True)
+    x, function = _shown(fit, 0, x[order]), fit.predictive(new, scale=scale, latent=True)
     if not inputs.noise_by_row and fit.solution.values[-1] > 0:
-        band = fit.predictive(new).quantile(tails)[:, order]
+        band = fit.predictive(new, scale=scale).quantile(tails)[:, order]
         ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.12, linewidth=0, label=f"{level:.0%} for an observation")
     band = function.quantile(tails)[:, order]
     ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.3, linewidth=0, label=f"{level:.0%} for the function")
-    _dots(ax, _shown(fit, 0, rows.X[:, 0]), rows.y + inputs.offset[rows.numbers], color="0.4", label="data")
+    _dots(ax, _shown(fit, 0, rows.X[:, 0]), inputs.scale(scale).original(fit.observed), color="0.4", label="data")
     ax.plot(x, function.mean[order], color=FIT_COLOUR, label="mean")
     ax.legend()
-    return label(ax, inputs.names[0], inputs.response_name)
+    return label(ax, inputs.names[0], _response(fit, scale))
 
 
-def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None) -> Any:
-    inputs, sites = fit.inputs, fit.solution.objective.sites.rows.X
-    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
-    points, function = inputs.read_new(new), fit.predictive(new, latent=True)
+def _map(fit: Kriging, ax: Any, new: Any, values: Array, title: str, **style: Any) -> Any:
+    inputs, model, sites = fit.inputs, fit.solution.objective.model, fit.solution.objective.sites
+    points = inputs.read_new(new)
     (xs, columns), (ys, rows) = (np.unique(x, return_inverse=True) for x in points.X[points.complete].T)
+    x, y, values = _shown(fit, 0, xs), _shown(fit, 1, ys), values.ravel()[points.complete]
+    if len(xs) * len(ys) <= _SPARSEST_GRID * len(values):
+        grid = np.full((len(ys), len(xs)), np.nan)
+        grid[rows, columns] = values
+        image = ax.pcolormesh(x, y, grid, rasterized=True, **style)
+    else:
+        image = ax.scatter(x[columns], y[rows], c=values, s=12, linewidths=0, **style)
+    if fit.n <= _MOST_SITES:
+        ends = (_shown(fit, axis, sites.rows.X[:, axis]) for axis in (0, 1))
+        _dots(ax, *ends, color="white", edgecolors="black", linewidths=0.4)
+    ax.figure.colorbar(image, ax=ax)
+    if not any(slot.is_listed for slot in model.slots) and 1 / _MOST_ASPECT < np.divide(*sites.spreads) < _MOST_ASPECT:
+        ax.set_aspect("equal")
+    ax.tick_params("x", labelrotation=30)
+    return label(ax, inputs.names[0], inputs.names[1], title)
+
+
+def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None, scale: Scale = None) -> Any:
+    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
+    function = fit.predictive(new, scale=scale, latent=True)
     if ax is None:
         ax = plt.subplots(1, len(kinds), figsize=(5.5 * len(kinds), 4.8), layout="constrained")[1]
     if np.size(ax) != len(kinds):
         raise ValueError('the maps need two axes; for one of them, ask for "mean" or "sd"')
     for kind, panel in zip(kinds, np.ravel(ax), strict=True):
-        values, colours = getattr(function, kind).ravel()[points.complete], "viridis" if kind == "mean" else "magma"
-        x, y = _shown(fit, 0, xs), _shown(fit, 1, ys)
-        if len(xs) * len(ys) <= _SPARSEST_GRID * len(values):
-            grid = np.full((len(ys), len(xs)), np.nan)
-            grid[rows, columns] = values
-            image = panel.pcolormesh(x, y, grid, cmap=colours, rasterized=True)
-        else:
-            image = panel.scatter(x[columns], y[rows], c=values, cmap=colours, s=12, linewidths=0)
-        if len(sites) <= _MOST_SITES:
-            ends = (_shown(fit, axis, sites[:, axis]) for axis in (0, 1))
-            _dots(panel, *ends, color="white", edgecolors="black", linewidths=0.4)
-        panel.figure.colorbar(image, ax=panel)
-        if (
-            not any(slot.is_listed for slot in fit.solution.objective.model.slots)
-            and 1 / _MOST_ASPECT < np.divide(*fit.solution.objective.sites.spreads) < _MOST_ASPECT
-        ):
-            panel.set_aspect("equal")
-        panel.tick_params("x", labelrotation=30)
-        what = "Mean" if kind == "mean" else "Standard error"
-        label(panel, inputs.names[0], inputs.names[1], f"{what} of {inputs.response_name}")
+        what, colours = ("Mean", "viridis") if kind == "mean" else ("Standard error", "magma")
+        _map(fit, panel, new, getattr(function, kind), f"{what} of {_response(fit, scale)}", cmap=colours)
     return ax
+
+
+def _exceedance(
+    fit: Kriging, ax: Any = None, threshold: Any = None, new: Any = None, scale: Scale = None, latent: bool = True
+) -> Any:
+    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
+    threshold = float(fit.inputs.scale(scale).original(np.median(fit.observed)) if threshold is None else threshold)
+    chances = fit.exceedance(new, threshold, scale=scale, latent=latent)
+    title = f"Chance of over {threshold:.4g}: {_response(fit, scale)}"
+    return _map(fit, axes(ax), new, chances, title, cmap="RdYlBu_r", vmin=0, vmax=1)
 
 
 def _variogram(found: Variogram, ax: Any = None, name: str = "the residuals") -> Any:
@@ -137,9 +152,10 @@ def of_kriging(fit: Kriging) -> dict[str, Picture]:
 
     maps = {"maps": ("mean", "sd"), "mean": ("mean",), "sd": ("sd",)}
     by_inputs = {1: {"curve": partial(_curve, fit)}, 2: {kind: partial(_maps, fit, own) for kind, own in maps.items()}}
+    by_inputs[2]["exceedance"] = partial(_exceedance, fit)
     found: dict[str, Any] = by_inputs.get(len(fit.inputs.names), {})
     needs_points = _needs_points(fit)
     for kind, picture in found.items():
-        picture.in_report = kind != "maps" and not needs_points
+        picture.in_report = kind not in ("maps", "exceedance") and not needs_points
     checks = {"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {}
     return checks | found if needs_points else found | checks

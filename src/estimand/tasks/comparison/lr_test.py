@@ -39,8 +39,8 @@ def lr_test(
 ) -> Test:
     """Test a fit against a wider one of the same rows. A small p-value says that the wider one is needed.
 
-    Each is a fit or a regression, with or without `by=`, or both are curves. The p-value is from the chi-square
-    distribution where its theory holds. It is simulated for few rows, small groups, a boundary, an edge or a mixture.
+    Each is a fit or a regression, with or without `by=`, or both are curves or krigings. The p-value is from the
+    chi-square law where that holds. It is simulated for few rows, small groups, a boundary, an edge or a mixture.
     For fits of `Empirical`, pooled and by group, it is the log-rank test. Added random effects and smooths get a
     mixture of chi-squares, since a variance of zero is on a boundary.
 

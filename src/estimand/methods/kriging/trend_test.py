@@ -1,0 +1,87 @@
+"""The likelihood-ratio test of a trend against a wider one, under one model of the covariance."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estimand.methods.kriging.likelihood import KrigingLikelihood
+from estimand.methods.kriging.search import solver_for
+from estimand.methods.kriging.sites import Sites
+from estimand.methods.kriging.starts import Scales
+from estimand.methods.kriging.steps import Ascent, Box
+from estimand.numerics.solution import Outcome
+from estimand.numerics.types import Array, Seed
+from estimand.results.fit import Estimator
+from estimand.results.nested import chi_square_test, likelihood_ratio, simulated_test, wants_simulation
+from estimand.results.result import Test
+
+if TYPE_CHECKING:
+    from estimand.methods.kriging.result import Kriging
+
+ONLY_TRENDS = (
+    "kriging has a likelihood-ratio test only of one trend against a wider one: a simpler kernel or independent errors"
+    " lie on the edge of a richer one, where the chi-square law fails; compare `aic` or `loo`, or see whether"
+    " `confint()` covers the held value"
+)
+# Correlated rows count for fewer, so the chi-square law sets in late. Up to this many sites, simulating is affordable.
+_MOST_SIMULATED = 200
+# Unless more are asked for, it stops once so many data sets exceed the statistic.
+_ENOUGH = 20
+_LEAST_GAIN = 1e-3
+# As a share of a column's size, the most that rounding leaves of it outside a span that holds it.
+_OUTSIDE = 1e-8
+
+
+def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
+    small, large = restricted.solution.objective, full.solution.objective
+    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors")
+    if small.restricted or large.restricted:
+        raise ValueError('restricted likelihoods of different trends do not compare; fit both with method="ml"')
+    first, second = small.sites.rows, large.sites.rows
+    responses = [fit.observed for fit in (restricted, full)]
+    same_sites = np.array_equal(first.X, second.X) and np.array_equal(first.noise, second.noise)
+    if not same_sites or np.abs(np.subtract(*responses)).max() > _OUTSIDE * np.abs(responses).max():
+        raise ValueError("a likelihood-ratio test needs two fits of the same response, at the same sites")
+    if small.model.slots != large.model.slots or repr(small.model.kernel) != repr(large.model.kernel):
+        raise ValueError(f"give both fits the same kernel= and noise_variance=, since {ONLY_TRENDS}")
+    if len({getattr(own.solver, "neighbours", None) for own in (small, large)}) > 1:
+        raise ValueError("give both fits the same solver= and neighbours=")
+    basis, trend = large.sites.columns[:, 1:], np.column_stack([first.design, first.y - second.y])
+    sizes = np.linalg.norm(np.column_stack([first.design, responses[0]]), axis=0)
+    if (np.linalg.norm(trend - basis @ (basis.T @ trend), axis=0) > _OUTSIDE * sizes).any():
+        raise ValueError("the fits are not nested: the second trend must contain the first")
+
+
+def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> float:
+    """Of the fit's likelihood for these errors about a trend that it contains. The climb starts from the truth."""
+    own = fit.solution.objective
+    rows = own.sites.rows
+    sites = Sites(rows._replace(y=errors), fit.inputs.mean_names)
+    solver = solver_for(own.model, sites, values, getattr(own.solver, "neighbours", None))
+    likelihood = KrigingLikelihood(own.model, sites, solver)
+    if box is None:
+        return likelihood.loglik(likelihood.summary(values))
+    ascent = Ascent(likelihood, box, _LEAST_GAIN)
+    return ascent.top.value if ascent.climb(own.model.point(values)) is Outcome.CONVERGED else np.nan
+
+
+def trend_test(restricted: "Kriging", full: "Kriging", method: str | None, replicates: int | None, seed: Seed) -> Test:
+    is_asked, null = wants_simulation(method, replicates, seed), restricted.solution
+    _check_nested(restricted, full)
+    statistic, df = likelihood_ratio(restricted, full)
+    model, sites = null.objective.model, null.objective.sites
+    # With the covariance held, the chi-square law is exact.
+    if not is_asked and (method or not model.free or len(sites.patch) > _MOST_SIMULATED):
+        return chi_square_test(statistic, df)
+
+    def nulls(count: int, rng: np.random.Generator) -> Iterator[Array]:
+        factor, box = null.dense_factor('use method="chi-square"'), Scales(model, sites).box if model.free else None
+        for _ in range(count):
+            errors = null.simulated_errors(factor, rng)
+            small, large = (_maximum(fit, errors, null.values, box) for fit in (restricted, full))
+            yield np.maximum([2 * (large - small)], 0.0)
+
+    enough = _ENOUGH if replicates is None else None
+    return simulated_test(statistic, df, nulls, "simulated data sets, each refitted", replicates, seed, enough)
