@@ -95,6 +95,9 @@ def krige(
     file: File,
     formula: Annotated[str, argument("FORMULA", "The response, or a formula such as 'log(zinc) ~ dist'.")],
     coords: Annotated[list[str], option("COLUMNS", "The coordinates, as in x,y.")],
+    distance: Annotated[
+        str | None, option("earth|plane", "By default, earth for columns named as longitude and latitude.")
+    ] = None,
     kernel: Annotated[
         str | None, option("MODEL", "As in rbf, or 'Matern52(lengthscale=2) + Linear'. By default, Matern32.")
     ] = None,
@@ -124,6 +127,7 @@ def krige(
             formula,
             _frame(table, [formula], [*axes, noise_column, precision_weights]),
             coords=axes,
+            distance=distance and distance.lower(),
             kernel=covariance or None,
             noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
             method="reml" if reml else "ml",

@@ -167,6 +167,7 @@ class GaussianProcessRegressor(RegressorMixin, SklearnEstimator):
         method: "ml" or "reml".
         solver: "exact", "vecchia", or "auto" to choose by the number of rows.
         neighbours: How many points each is conditioned on by the "vecchia" solver.
+        distance: "earth" for longitude and latitude, or "plane".
     """
 
     def __init__(
@@ -178,9 +179,10 @@ class GaussianProcessRegressor(RegressorMixin, SklearnEstimator):
         method: str = "ml",
         solver: str = "auto",
         neighbours: int | None = None,
+        distance: str | None = None,
     ) -> None:
         self.kernel, self.noise_variance, self.mean = kernel, noise_variance, mean
-        self.method, self.solver, self.neighbours = method, solver, neighbours
+        self.method, self.solver, self.neighbours, self.distance = method, solver, neighbours, distance
 
     def fit(self, X: Any, y: Any) -> Self:
         """Estimate the holes in the kernel, the noise and the mean."""

@@ -15,6 +15,7 @@ from estimand.data.matrix import Matrix, Names, as_names, as_table
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
+from estimand.methods.kriging.globe import Globe, check_degrees, find_globe
 from estimand.methods.kriging.response import ResponseScale, scale_of
 from estimand.methods.kriging.sites import Measurements
 from estimand.numerics.types import Array
@@ -140,6 +141,12 @@ class KrigingInputs:
     n_missing: int
     # The fields of the response's scale, and none if it cannot be undone. An old file has only the response's name.
     transform: tuple[float | None, ...] | None = None
+    globe: Globe = None
+
+    @property
+    def units(self) -> list[str]:
+        """Of distance in each input, and empty where they are unknown."""
+        return ["km" if i in (self.globe or ()) else "days" * bool(own) for i, own in enumerate(self.dated)]
 
     @property
     def original_scale(self) -> ResponseScale | None:
@@ -172,6 +179,7 @@ class KrigingInputs:
             raise DataError(f"{self.names[unexpected.argmax()]} was fitted as numbers, but new has dates; convert them")
         shape, length = X.shape[:-1] or (1,), math.prod(X.shape[:-1])
         X = _finite(X.reshape(length, width), self.columns)
+        check_degrees(self.globe, X)
         complete, offset = ~np.isnan(X.sum(axis=1)), np.broadcast_to(self.known_mean, length)
         design = np.broadcast_to(1.0, (length, len(self.mean_names)))
         if self.formula is not None and length:
@@ -211,7 +219,16 @@ def check_call(formula: Any, data: Any, coords: Any, X: Any, y: Any, mean: Any) 
 
 
 def read(
-    formula: str | None, data: Any, coords: Any, X: Any, y: Any, mean: Any, noise: Any, precisions: Any, context: Any
+    formula: str | None,
+    data: Any,
+    coords: Any,
+    X: Any,
+    y: Any,
+    mean: Any,
+    noise: Any,
+    precisions: Any,
+    context: Any,
+    distance: str | None,
 ) -> tuple[KrigingInputs, Measurements, Any]:
     """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply."""
     source = X if formula is None else Frame(data)
@@ -277,8 +294,9 @@ def read(
         known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
     offset = offset + known
     noises, left_out = (by_row, noise_column), int(missing.sum())
+    transform, globe = tuple(scale or ()), find_globe(distance, names, X)
     inputs = KrigingInputs(
-        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, tuple(scale or ())
+        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, transform, globe
     )
     return (
         inputs,

@@ -8,8 +8,9 @@ import numpy as np
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.kriging.copies import SLIGHT, copies
 from estimand.methods.kriging.exact import THREADED, refuse_unless_fits
+from estimand.methods.kriging.globe import one_name_each
 from estimand.methods.kriging.inputs import KrigingInputs
-from estimand.methods.kriging.kernels import Kernel, Matern32
+from estimand.methods.kriging.kernels import Kernel, Matern32, Periodic
 from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
 from estimand.methods.kriging.search import PilotSearch, solve_process
@@ -58,13 +59,30 @@ def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs
 
 def _per_input_if_better(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> PilotSearch:
     """One lengthscale, unless one for each input is clearly better, as when their units differ."""
-    sites, extra, shared = search.sites, len(inputs.names) - 1, search.solve()
-    if not extra or len(sites.site) <= len(search.model.free) + extra + len(inputs.mean_names):
+    sites, extra, shared = search.sites, len(set(search.model.input_axes)) - 1, search.solve()
+    if (
+        not extra
+        or search.model.slots[1].is_listed
+        or len(sites.site) <= len(search.model.free) + extra + len(inputs.mean_names)
+    ):
         return search
-    model = CovarianceModel(Matern32(per_input=True), noise, inputs.names)
+    model = CovarianceModel(Matern32(per_input=True), noise, inputs.names, inputs.globe)
     other = PilotSearch(model, sites, search.restricted, search.advance)
     gain = other.solve().value - shared.value
     return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
+
+
+def refuse_unclear_distance(inputs: KrigingInputs, kernel: Kernel | None) -> None:
+    """For a globe that nobody asked for. A kernel that was written for degrees would silently become another."""
+    if not (inputs.globe and kernel):
+        return
+    place = {*inputs.globe, *(inputs.names[i] for i in inputs.globe)}
+    for leaf in (leaf for leaf in kernel._leaves() if leaf.inputs is None or place.intersection(leaf.inputs)):
+        if leaf.lengthscale is not None or isinstance(leaf, Periodic):
+            raise ValueError(
+                f"the inputs are named as longitude and latitude, so {leaf!r} could mean kilometres or degrees;"
+                ' pass distance="earth" or distance="plane"'
+            )
 
 
 def fit_process(inputs: KrigingInputs, rows: Measurements, noise: Any, *options: Any) -> Kriging:
@@ -77,7 +95,7 @@ def fit_process(inputs: KrigingInputs, rows: Measurements, noise: Any, *options:
         return fit
 
     with np.errstate(all="ignore"):
-        certain, doubtful = copies(rows, not isinstance(noise, float))
+        certain, doubtful = copies(rows._replace(X=one_name_each(inputs.globe, rows.X)), not isinstance(noise, float))
     fit = without(certain, noise)
     if len(doubtful) and (least := fit.params[NOISE]) * np.median(rows.noise) < SLIGHT**2 * rows.y.var():
         with suppress(DataError, EstimationError):
@@ -97,8 +115,9 @@ def _fit(
 ) -> Kriging:
     notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
-        model = CovarianceModel(kernel or Matern32(), noise, inputs.names)
-        sites = Sites(rows, inputs.mean_names)
+        default = Matern32(per_input=len(set(inputs.units)) > 1)
+        model = CovarianceModel(kernel or default, noise, inputs.names, inputs.globe)
+        sites = Sites(rows, inputs.mean_names, inputs.globe)
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
@@ -113,6 +132,9 @@ def _fit(
                 f"This is Vecchia's approximation: each of the {len(sites.patch):,} sites is conditioned on"
                 f" {neighbours} neighbours, and each prediction on twice as many."
             )
+        if inputs.globe:
+            lon, lat = (inputs.names[i] for i in inputs.globe)
+            notes.append(f"Distances are in kilometres on the globe, from the longitude {lon} and the latitude {lat}.")
         if inputs.dated.any():
             notes.append("Dates are measured in days.")
         return Kriging(inputs, solution, notes)

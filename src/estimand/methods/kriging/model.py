@@ -5,6 +5,7 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 from estimand.engine.slopes import prior_slopes
 from estimand.families.base import Distribution
 from estimand.families.constraints import positive
-from estimand.methods.kriging.kernels import Basic, Kernel, Linear, Periodic, Product, Spherical, Sum
+from estimand.methods.kriging.globe import PLACE, Globe, input_axes
+from estimand.methods.kriging.kernels import Basic, Evaluation, Kernel, Linear, Periodic, Product, Spherical, Sum
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.model.chart import Chart
 from estimand.model.priors import Prior, cut_prior
@@ -74,22 +76,38 @@ def _terms(kernel: Kernel, first_leaf: int = 0) -> list[tuple[int, ...]]:
     return left + right if isinstance(kernel, Sum) else [a + b for a in left for b in right]
 
 
-def _axes(leaf: Basic, names: Sequence[str]) -> tuple[int, ...]:
-    known: dict[Any, int] = {name: axis for axis, name in enumerate(names)} | {i: i for i in range(len(names))}
-    wanted = range(len(names)) if leaf.inputs is None else leaf.inputs
-    axes = tuple(known[item] for item in wanted if item in known)
-    if not axes or len(set(axes)) < len(wanted):
-        raise ValueError(f"the inputs of {leaf!r} must be distinct names or positions among {', '.join(names)}")
-    if isinstance(leaf, Spherical) and len(axes) > 3:
-        raise ValueError(f"Spherical is a covariance for up to three inputs, not {len(axes)}; try Matern12")
-    return axes
+def positions(wanted: Sequence[Any], names: Sequence[str], globe: Globe, owner: str) -> list[int]:
+    """Of some inputs, given by name or position."""
+    known: dict[Any, int] = {name: i for i, name in enumerate(names)} | {i: i for i in range(len(names))}
+    found = [known[item] for item in wanted if item in known]
+    if not found or len(set(found)) < len(wanted):
+        raise ValueError(f"the inputs of {owner} must be distinct names or positions among {', '.join(names)}")
+    if globe and (globe[0] in found) != (globe[1] in found):
+        raise ValueError(
+            f"on the globe {names[globe[0]]} and {names[globe[1]]} are one place, so {owner} must have both or neither;"
+            ' to part them, fit with distance="plane"'
+        )
+    return found
+
+
+def _groups(leaf: Basic, names: Sequence[str], globe: Globe) -> dict[tuple[int, ...], str]:
+    """The axes that can have a lengthscale of their own, with their names."""
+    chosen = positions(range(len(names)) if leaf.inputs is None else leaf.inputs, names, globe, repr(leaf))
+    axes = input_axes(globe, len(names))
+    groups = {axes[i]: ", ".join(names[j] for j in chosen if axes[j] == axes[i]) for i in chosen}
+    if isinstance(leaf, Periodic) and PLACE in groups:
+        raise ValueError("a place on the globe has no period; name the inputs of Periodic, as in inputs='day'")
+    if isinstance(leaf, Spherical) and (count := sum(map(len, groups))) > 3:
+        counted = "; a place on the globe is three" * (PLACE in groups)
+        raise ValueError(f"Spherical is a covariance for up to three inputs, not {count}{counted}; try Matern12")
+    return groups
 
 
 def _spread_out(leaf: Basic, count: int) -> Basic:
     """With `per_input` turned into a list."""
     given = leaf.lengthscale
     if isinstance(given, tuple) and len(given) != count:
-        raise ValueError(f"{leaf!r} has {len(given)} lengthscales for {count} inputs")
+        raise ValueError(f"{leaf!r} has {len(given)} lengthscales for {count} inputs; a place on the globe is one")
     listed = (given,) * count if leaf.per_input and not isinstance(given, tuple) else given
     return dataclasses.replace(leaf, lengthscale=listed, per_input=False)
 
@@ -109,9 +127,11 @@ def _slot(name: str, label: str, leaf: int | None, axes: tuple[int, ...], given:
 class CovarianceModel:
     """`values` hold a number for each slot, the noise last. A `point` holds the logarithms of the free ones."""
 
-    def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str]) -> None:
-        self.axes = [_axes(leaf, names) for leaf in kernel._leaves()]
-        listed = map(_spread_out, kernel._leaves(), map(len, self.axes))
+    def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str], globe: Globe = None) -> None:
+        self.input_axes = input_axes(globe, len(names))
+        self._groups = [_groups(leaf, names, globe) for leaf in kernel._leaves()]
+        self.axes = [sum(groups, ()) for groups in self._groups]
+        listed = map(_spread_out, kernel._leaves(), map(len, self._groups))
         self.terms = _terms(kernel)
         self.leaves = _identified(list(listed), self.terms)
         self.kernel = kernel._with_leaves(iter(self.leaves))
@@ -122,8 +142,8 @@ class CovarianceModel:
             for parameter in leaf._parameters:
                 name, given, start = prefix + parameter, getattr(leaf, parameter), len(self.slots)
                 if isinstance(given, tuple):
-                    entries = zip(axes, given, strict=True)
-                    self.slots += [_slot(name, f"{name}[{names[a]}]", i, (a,), entry) for a, entry in entries]
+                    entries = zip(self._groups[i].items(), given, strict=True)
+                    self.slots += [_slot(name, f"{name}[{shown}]", i, own, entry) for (own, shown), entry in entries]
                 else:
                     self.slots.append(_slot(name, name, i, axes, given))
                 self.places[i].append(slice(start, len(self.slots)))
@@ -179,9 +199,23 @@ class CovarianceModel:
                 parts[:, i] = value, x * slope, x * (slope + x * bend)
         return parts[0].sum(), parts[1], parts[2]
 
-    def evaluate_leaf(self, leaf: int, pairs: PointPairs, values: Array) -> Any:
-        variance, *others = (values[place] for place in self.places[leaf])
-        return self.leaves[leaf]._evaluate(pairs, self.axes[leaf], variance[0], *others)
+    def _by_axis(self, leaf: int, lengthscales: Array) -> Array:
+        """A list of them, with a place's repeated for its three axes."""
+        return np.repeat(lengthscales, list(map(len, self._groups[leaf]))) if len(lengthscales) > 1 else lengthscales
+
+    def evaluate_leaf(self, leaf: int, pairs: PointPairs, values: Array) -> Evaluation:
+        (variance, lengthscales, *others), axes = (values[place] for place in self.places[leaf]), self.axes[leaf]
+        if len(lengthscales) in (1, len(axes)):
+            return self.leaves[leaf]._evaluate(pairs, axes, variance[0], lengthscales, *others)
+        value, by_axis = self.leaves[leaf]._evaluate(
+            pairs, axes, variance[0], self._by_axis(leaf, lengthscales), *others
+        )
+
+        def slopes() -> list[Array]:
+            each = iter(by_axis())
+            return [*(functools.reduce(operator.add, islice(each, len(own))) for own in self._groups[leaf]), *each]
+
+        return value, slopes
 
     def _combined(self, factors: Sequence[Any], without: int | None = None) -> Any:
         """The sum of products, or with `without` its derivative in that leaf."""
@@ -210,8 +244,8 @@ class CovarianceModel:
     def embed(self, points: Array, values: Array, spreads: Array) -> Array:
         """Coordinates in which the nearest points are about the most correlated. Here a point is a row."""
         weights, slopes, circles = np.zeros(len(points)), np.zeros(len(points)), []
-        for leaf, axes, places in zip(self.leaves, self.axes, self.places, strict=True):
-            rates = np.broadcast_to(1 / values[places[1]], len(axes))
+        for i, (leaf, axes, places) in enumerate(zip(self.leaves, self.axes, self.places, strict=True)):
+            rates = np.broadcast_to(1 / self._by_axis(i, values[places[1]]), len(axes))
             if isinstance(leaf, Periodic):
                 angles = points[list(axes)] * (2 * np.pi / values[places[2]])
                 circles += [*(np.cos(angles) * rates[:, None]), *(np.sin(angles) * rates[:, None])]

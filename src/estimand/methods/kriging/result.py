@@ -21,7 +21,6 @@ from estimand.methods.kriging.model import NOISE
 from estimand.methods.kriging.region import LikelihoodRegion
 from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.search import solve_process
-from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.trend_test import ONLY_TRENDS, trend_test
 from estimand.methods.kriging.variogram import Variogram, variogram
@@ -176,9 +175,9 @@ class Kriging(Fit):
 
     def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, Any]:
         trend = self._sites.rows.y - self._sites.columns @ self.solution.residual
-        rows = self._sites.rows._replace(y=trend + self.solution.simulated_errors(self._factor, rng))
+        sites = self._sites.with_response(trend + self.solution.simulated_errors(self._factor, rng))
         restricted, neighbours = self.solution.objective.restricted, getattr(self._solver, "neighbours", None)
-        solution = solve_process(self._model, Sites(rows, self.inputs.mean_names), restricted, neighbours)
+        solution = solve_process(self._model, sites, restricted, neighbours)
         return Kriging(self.inputs, solution, []).params
 
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
@@ -221,7 +220,7 @@ class Kriging(Fit):
 
     def _local(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:
         """The mean, the variance if the mean's coefficients were known, and a root of the covariance that they add."""
-        points = np.ascontiguousarray((new.X[rows] - self._sites.centre).T)
+        points = self._sites.located(new.X[rows])
         basis = new.design[rows] @ self.solution.to_coefficients
         columns, variance = self._solver.interpolate(self._values, points, variances)
         trend = new.offset[rows] + basis @ (self._sites.least_squares - self.solution.residual[1:])
@@ -360,7 +359,7 @@ class Kriging(Fit):
         check_paired({"new": new, "noise_variance": noise_variance})
         points = self.inputs.read_new(new)
         points.require_complete()
-        distinct, which = np.unique(points.X - self._sites.centre, axis=0, return_inverse=True)
+        distinct, which = np.unique(self._sites.located(points.X).T, axis=0, return_inverse=True)
         return points, self._noise(points, latent, noise_variance), np.ascontiguousarray(distinct.T), which.ravel()
 
     def covariance(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
@@ -424,14 +423,16 @@ class Kriging(Fit):
         numbers = self._sites.rows.numbers[known]
         return LeaveOneOut(numbers, residuals, self.observed[known] - residuals, 1 / precision[known])
 
-    def variogram(self, bins: int = 15, max_distance: float | None = None) -> Variogram:
+    def variogram(self, bins: int = 15, max_distance: float | None = None, *, inputs: Any = None) -> Variogram:
         """Half the mean squared difference of residuals against distance, and what the model expects of it.
 
         Args:
             bins: The number of equal bins of distance.
             max_distance: Where they end. By default it is a third of the diagonal of the sites' range.
+            inputs: The names or positions of those in which distance is measured, by default the place if there are
+                dates too. Only pairs that are close in the other inputs count.
         """
-        return variogram(self._model, self._values, self._sites, self.solution.residual, bins, max_distance)
+        return variogram(self.solution, self.inputs, bins, max_distance, inputs)
 
     @cached_property
     def notes(self) -> list[str]:

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from estimand.data.order import row_codes
 from estimand.errors import DataError
+from estimand.methods.kriging.globe import PLACE, Globe, in_space, local_axes, one_name_each
 from estimand.numerics.types import Array
 
 _EPS = np.finfo(float).eps
@@ -91,11 +92,11 @@ def bulk(points: Array) -> tuple[Array, Array]:
 class Sites:
     """The columns are the least-squares residual, then an orthonormal basis of the mean's design."""
 
-    def __init__(self, rows: Measurements, design_names: Sequence[str]) -> None:
+    def __init__(self, rows: Measurements, design_names: Sequence[str], globe: Globe = None) -> None:
         # Sites are in sorted order, so that the order of the data changes nothing.
-        site, firsts = row_codes(rows.X.T)
+        site, firsts = row_codes(one_name_each(globe, rows.X).T)
         _refuse_contradictions(rows, site)
-        self.rows, self.site = rows, site
+        self.rows, self.site, self.globe, self._design_names = rows, site, globe, design_names
 
         basis, self.triangle = _orthonormal(rows.design, design_names)
         self.least_squares = basis.T @ rows.y
@@ -111,12 +112,25 @@ class Sites:
         noise = 1 / np.where(pinned, np.inf, np.bincount(site, self.precisions))
         self.shares = np.where(pinned[site], exact, self.precisions * noise[site])
         means = np.column_stack([np.bincount(site, self.shares * column) for column in self.columns.T])
-        points = rows.X.T.take(firsts, axis=1)
+        self._axes = local_axes(globe, rows.X[firsts]) if globe else np.zeros(0)
+        points = self._uncentred(rows.X[firsts])
         middle, self.spans = bulk(points)
         self.spreads = np.where(self.spans > 0, self.spans, 1.0)
+        if globe:
+            self.spreads[list(PLACE)] = self.spans[list(PLACE)].max() or 1.0
         # A very remote site would drag the mean so far that the others lost their digits.
         self.centre = np.clip(points.mean(axis=1), middle - 1e3 * self.spans, middle + 1e3 * self.spans)
         self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(len(firsts), 5000))
+
+    def _uncentred(self, X: Array) -> Array:
+        return in_space(self.globe, self._axes, X) if self.globe else np.ascontiguousarray(X.T)
+
+    def located(self, X: Array) -> Array:
+        """Rows of inputs as points like the patch's."""
+        return self._uncentred(X) - self.centre[:, None]
+
+    def with_response(self, y: Array) -> "Sites":
+        return Sites(self.rows._replace(y=y), self._design_names, self.globe)
 
     @cached_property
     def _scatter(self) -> tuple[float, Array]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.search import solver_for
-from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import Ascent, Box
 from estimand.numerics.solution import Outcome
@@ -44,6 +43,8 @@ def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
     same_sites = np.array_equal(first.X, second.X) and np.array_equal(first.noise, second.noise)
     if not same_sites or np.abs(np.subtract(*responses)).max() > _OUTSIDE * np.abs(responses).max():
         raise ValueError("a likelihood-ratio test needs two fits of the same response, at the same sites")
+    if small.sites.globe != large.sites.globe:
+        raise ValueError("give both fits the same distance=")
     if small.model.slots != large.model.slots or repr(small.model.kernel) != repr(large.model.kernel):
         raise ValueError(f"give both fits the same kernel= and noise_variance=, since {ONLY_TRENDS}")
     if len({getattr(own.solver, "neighbours", None) for own in (small, large)}) > 1:
@@ -57,8 +58,7 @@ def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
 def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> float:
     """Of the fit's likelihood for these errors about a trend that it contains. The climb starts from the truth."""
     own = fit.solution.objective
-    rows = own.sites.rows
-    sites = Sites(rows._replace(y=errors), fit.inputs.mean_names)
+    sites = own.sites.with_response(errors)
     solver = solver_for(own.model, sites, values, getattr(own.solver, "neighbours", None))
     likelihood = KrigingLikelihood(own.model, sites, solver)
     if box is None:

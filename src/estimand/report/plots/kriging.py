@@ -8,6 +8,7 @@ import numpy as np
 
 from estimand.errors import DataError
 from estimand.methods.kriging.result import Kriging, Scale
+from estimand.methods.kriging.sites import bulk
 from estimand.methods.kriging.variogram import Variogram
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -26,6 +27,8 @@ _CROWDED = 500
 _SPARSEST_GRID = 20
 # A map is drawn to scale unless one side would be so many times the other.
 _MOST_ASPECT = 10
+# A map crosses the end of the longitudes if that leaves it at most this share of its width.
+_NARROWER = 0.75
 
 
 def _dots(ax: Any, x: Array, y: Array, **style: Any) -> None:
@@ -50,11 +53,27 @@ def _needs_points(fit: Kriging) -> bool:
     return False
 
 
+def _around(longitudes: Array, middle: float) -> Array:
+    return longitudes - 360 * np.rint((longitudes - middle) / 360)
+
+
 def _grid(fit: Kriging, side: int, margin: float) -> Array:
     if _needs_points(fit):
         raise ValueError("the mean has covariates, unknown between the sites; pass new=, a frame of the points to draw")
-    sites, margins = fit.solution.objective.sites.rows.X, margin * fit.solution.objective.sites.spreads
-    sides = np.linspace(sites.min(axis=0) - margins, sites.max(axis=0) + margins, side).T
+    sites, globe = fit.solution.objective.sites.rows.X.copy(), fit.inputs.globe
+    # A trend may read the longitude as it was written.
+    if globe and fit.inputs.mean_is_constant:
+        east = np.sort(sites[:, globe[0]] % 360)
+        gaps = np.diff(east, append=east[0] + 360)
+        if 360 - gaps.max() < _NARROWER * np.ptp(sites[:, globe[0]]):
+            west = east[(gaps.argmax() + 1) % len(east)]
+            sites[:, globe[0]] = _around(sites[:, globe[0]], (west + 180 - gaps.max() / 2 + 90) % 360 - 90)
+    spans = bulk(sites.T)[1]
+    margins = margin * np.where(spans > 0, spans, 1.0)
+    ends = np.array([sites.min(axis=0) - margins, sites.max(axis=0) + margins])
+    if globe:
+        ends[:, globe] = ends[:, globe].clip([-360, -90], [360, 90])
+    sides = np.linspace(*ends, side).T
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
@@ -82,9 +101,9 @@ def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95, s
 
 def _map(fit: Kriging, ax: Any, new: Any, values: Array, title: str, **style: Any) -> Any:
     inputs, model, sites = fit.inputs, fit.solution.objective.model, fit.solution.objective.sites
-    points = inputs.read_new(new)
-    (xs, columns), (ys, rows) = (np.unique(x, return_inverse=True) for x in points.X[points.complete].T)
-    x, y, values = _shown(fit, 0, xs), _shown(fit, 1, ys), values.ravel()[points.complete]
+    points, (across, up) = inputs.read_new(new), inputs.globe or (0, 1)
+    (xs, columns), (ys, rows) = (np.unique(points.X[points.complete, i], return_inverse=True) for i in (across, up))
+    x, y, values = _shown(fit, across, xs), _shown(fit, up, ys), values.ravel()[points.complete]
     if len(xs) * len(ys) <= _SPARSEST_GRID * len(values):
         grid = np.full((len(ys), len(xs)), np.nan)
         grid[rows, columns] = values
@@ -92,13 +111,16 @@ def _map(fit: Kriging, ax: Any, new: Any, values: Array, title: str, **style: An
     else:
         image = ax.scatter(x[columns], y[rows], c=values, s=12, linewidths=0, **style)
     if fit.n <= _MOST_SITES:
-        ends = (_shown(fit, axis, sites.rows.X[:, axis]) for axis in (0, 1))
+        east = _around(sites.rows.X[:, across], xs[[0, -1]].mean()) if inputs.globe else sites.rows.X[:, across]
+        ends = _shown(fit, across, east), _shown(fit, up, sites.rows.X[:, up])
         _dots(ax, *ends, color="white", edgecolors="black", linewidths=0.4)
     ax.figure.colorbar(image, ax=ax)
-    if not any(slot.is_listed for slot in model.slots) and 1 / _MOST_ASPECT < np.divide(*sites.spreads) < _MOST_ASPECT:
+    if inputs.globe:
+        ax.set_aspect(1 / max(np.cos(np.radians(ys[[0, -1]].mean())), 1 / _MOST_ASPECT))
+    elif not any(own.is_listed for own in model.slots) and 1 / _MOST_ASPECT < np.divide(*sites.spreads) < _MOST_ASPECT:
         ax.set_aspect("equal")
     ax.tick_params("x", labelrotation=30)
-    return label(ax, inputs.names[0], inputs.names[1], title)
+    return label(ax, inputs.names[across], inputs.names[up], title)
 
 
 def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None, scale: Scale = None) -> Any:
@@ -132,7 +154,7 @@ def _variogram(found: Variogram, ax: Any = None, name: str = "the residuals") ->
     ax.set_xlim(left=0)
     ax.set_ylim(bottom=0)
     ax.legend()
-    return label(ax, "distance", f"semivariance of {name}")
+    return label(ax, found.measure, f"semivariance of {name}")
 
 
 def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:

@@ -103,12 +103,12 @@ RECORDS = {
     "coefficient posterior": Fields("sd log_weights centre axes means variances"),
     "kriging inputs": Fields(
         "columns names response_name dated formula mean_names known_mean offset noise_by_row noise_column n_missing "
-        "transform"
+        "transform globe"
     ),
     "kriging rows": Fields("X y design noise numbers"),
     "kriging summary": Fields("rows logdet gram logdet_slopes gram_slopes fisher curvature"),
     "leave-one-out": Fields("rows residuals mean variance"),
-    "variogram": Fields("distance semivariance fitted pairs"),
+    "variogram": Fields("distance semivariance fitted pairs unit"),
 }
 
 # Kinds whose constructors would do their work again, with the attributes that are enough to use them.

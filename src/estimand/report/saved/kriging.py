@@ -48,8 +48,8 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     inputs, noise, restricted = state["inputs"], state["noise"], state["restricted"]
-    model = CovarianceModel(_kernel(state["kernel"]), noise, inputs.names)
-    sites = Sites(state["rows"], inputs.mean_names)
+    model = CovarianceModel(_kernel(state["kernel"]), noise, inputs.names, inputs.globe)
+    sites = Sites(state["rows"], inputs.mean_names, inputs.globe)
     solver = solver_for(model, sites, state["metric"], state["neighbours"], restricted)
     likelihood = KrigingLikelihood(model, sites, solver, restricted)
     estimate = (state[name] for name in ("values", "summary", "information", "level"))

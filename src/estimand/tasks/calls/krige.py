@@ -7,7 +7,7 @@ from estimand.data.arguments import Arguments
 from estimand.data.columns import require_memory
 from estimand.methods.kriging.inputs import check_call, read
 from estimand.methods.kriging.kernels import Kernel
-from estimand.methods.kriging.krige import fit_process
+from estimand.methods.kriging.krige import fit_process, refuse_unclear_distance
 from estimand.methods.kriging.result import Kriging
 from estimand.numerics.types import Keys, NoKeys
 
@@ -28,6 +28,7 @@ class KrigeOptions(TypedDict, total=False):
     coords: Any
     X: Any
     y: Any
+    distance: Literal["earth", "plane"] | None
     kernel: Kernel | None
     noise_variance: Any
     precision_weights: Any
@@ -55,6 +56,7 @@ def krige(
     coords: Any = None,
     X: Any = None,
     y: Any = None,
+    distance: Literal["earth", "plane"] | None = None,
     kernel: Kernel | None = None,
     noise_variance: Any = None,
     precision_weights: Any = None,
@@ -74,6 +76,8 @@ def krige(
         coords: The names of the columns over which the response is correlated.
         X: In place of those three, the inputs: a column, a matrix or a frame.
         y: The response that goes with `X`. Rows with a missing value are left out and counted.
+        distance: "earth" takes longitude and latitude in degrees, and measures kilometres on the globe. They are found
+            by name, or else are the first two inputs. It is the default if they are so named, and otherwise "plane".
         kernel: One of `es.kernels`, or their sums and products. The default is `Matern32()`, with a lengthscale for
             each input if that is clearly better. Any prior makes the estimate a posterior mode.
         noise_variance: Left out, a number (0 to interpolate), a prior, one number for each row, or a column's name.
@@ -101,7 +105,9 @@ def krige(
 
     def fit(rows: Arguments) -> Any:
         noise, precisions = map(rows.options.get, ("noise_variance", "precision_weights"))
-        read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, noise, precisions, context)
+        read_in = read(formula, rows.data, coords, rows.X, rows.y, mean, noise, precisions, context, distance)
+        if distance is None:
+            refuse_unclear_distance(read_in[0], kernel)
         return fit_process(*read_in, kernel, method == "reml", solver, neighbours)
 
     given = Arguments.read(
