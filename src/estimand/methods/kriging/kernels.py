@@ -3,9 +3,12 @@
 A parameter is left out (estimate it), a number (hold it) or a distribution (its prior). A lengthscale may also be
 a list of those, one for each input; `per_input=True` repeats it for every input. `inputs` names or numbers the
 inputs that a kernel sees. `variance` multiplies each formula, in which r is the distance in lengthscales.
+
+On a map, `directional=True` stretches r: the lengthscale holds along `angle`, and `ratio` times it across.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields
@@ -14,18 +17,23 @@ from typing import Any, ClassVar
 import numpy as np
 
 from estimand.families.base import Distribution, NotADistribution
-from estimand.families.constraints import positive
+from estimand.families.constraints import Constraint, interval, positive, real
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.numerics.types import Array
 
 __all__ = ["RBF", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Periodic", "RationalQuadratic", "Spherical"]
 
-# A covariance, and a function that gives its derivatives in the logarithm of each parameter after the variance.
+# A covariance, and a function that gives its derivatives in the coordinate of each parameter after the variance.
 Evaluation = tuple[Array, Callable[[], list[Array]]]
 
 _total = functools.partial(functools.reduce, operator.add)
 # Correlations stop at exp(-_FAR), which no sum can tell from zero. Subnormal numbers would slow LAPACK tenfold.
 _FAR = 90.0
+_RANGES = {"angle": real, "ratio": interval(0, 1)}
+
+
+def range_of(parameter: str) -> Constraint:
+    return _RANGES.get(parameter, positive)
 
 
 class Kernel(NotADistribution):
@@ -73,14 +81,17 @@ class Product(_Combination):
         return " * ".join(f"({part:{digits}})" if isinstance(part, Sum) else f"{part:{digits}}" for part in self.parts)
 
 
-def _checked(value: Any, name: str, may_be_list: bool) -> Any:
+def _checked(value: Any, name: str, allowed: Constraint, may_be_list: bool) -> Any:
     if value is None or isinstance(value, Distribution):
         return value
     if np.ndim(value) == 0:
-        return float(positive.coerce(value, name))
+        number = float((real if allowed is real else positive).coerce(value, name))
+        if number > allowed.high:
+            raise ValueError(f"{name} must be at most {allowed.high:g}, not {value!r}")
+        return number
     if not may_be_list:
         raise TypeError(f"{name} must be one number or a prior, not {value!r:.60}")
-    return tuple(_checked(item, name, False) for item in value)
+    return tuple(_checked(item, name, allowed, False) for item in value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,10 +115,16 @@ class Basic(Kernel):
 
     def __post_init__(self) -> None:
         for name in self._parameters:
-            value = _checked(getattr(self, name), f"{type(self).__name__}'s {name}", name == "lengthscale")
+            value = _checked(
+                getattr(self, name), f"{type(self).__name__}'s {name}", range_of(name), name == "lengthscale"
+            )
             object.__setattr__(self, name, value)
         if self.inputs is not None:
             object.__setattr__(self, "inputs", tuple(np.atleast_1d(np.array(self.inputs, object)).tolist()))
+
+    @property
+    def has_direction(self) -> bool:
+        return "angle" in self._parameters
 
     def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         """From the numbers of its inputs, and its parameters' values."""
@@ -134,15 +151,56 @@ class Basic(Kernel):
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
+def turned(east: Array, north: Array, ratio: float, angle: float) -> tuple[Array, Array]:
+    """The parts along a direction and across it, with the second stretched so that one lengthscale serves both."""
+    cos, sin = math.cos(math.radians(angle % 180)), math.sin(math.radians(angle % 180))
+    return cos * east + sin * north, (cos / ratio) * north - (sin / ratio) * east
+
+
+@dataclass(frozen=True, repr=False)
 class Radial(Basic):
-    """A function of r, the distance in lengthscales. `_profile` sees `_rate` times r, which it may overwrite."""
+    """A function of r, the distance in lengthscales. `_profile` sees `_rate` times r, which it may overwrite.
+
+    Args:
+        directional: Whether correlation on a map reaches further in one direction. Giving either of the next two
+            says so too.
+        ratio: The lengthscale across that direction, as a share of the one along it.
+        angle: The direction, in degrees from the first input towards the second, or from east towards north.
+    """
+
+    _: KW_ONLY
+    directional: bool = False
+    ratio: Any = None
+    angle: Any = None
 
     _rate: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        if self.directional or self.ratio is not None or self.angle is not None:
+            if self.per_input or np.ndim(self.lengthscale):
+                raise ValueError("a kernel with a direction has one lengthscale, and its ratio gives the other")
+            object.__setattr__(self, "_parameters", (*self._parameters, "ratio", "angle"))
+        super().__post_init__()
+
+    def _with_direction(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+        (lengthscale,), *shapes, (ratio,), (angle,) = others
+        along, across = turned(pairs.gap(axes[0]), pairs.gap(axes[1]), ratio, angle)
+        squared = along * along + across * across + sum(pairs.gap(axis) ** 2 for axis in axes[2:])
+        value, radial_slopes = self._profile(np.sqrt(squared) * (self._rate / lengthscale), variance, *shapes)
+
+        def slopes() -> list[Array]:
+            own = radial_slopes()
+            shared = own[0] * across / (squared + 1e-200)
+            return [*own, shared * across, shared * along * (1 / ratio - ratio)]
+
+        return value, slopes
 
     def _profile(self, t: Array, variance: float, *others: Array) -> Evaluation:
         raise NotImplementedError
 
     def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
+        if self.has_direction:
+            return self._with_direction(pairs, axes, variance, *others)
         rates = self._rate / others[0]
         if len(rates) == 1:
             return self._profile(pairs.distance(axes) * rates[0], variance, *others[1:])

@@ -13,7 +13,7 @@ from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.kernels import Kernel, Matern32, Periodic
 from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
-from estimand.methods.kriging.search import PilotSearch, solve_process
+from estimand.methods.kriging.search import DirectionSearch, PilotSearch, solve_process
 from estimand.methods.kriging.sites import Measurements, Sites
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
@@ -57,19 +57,24 @@ def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _per_input_if_better(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> PilotSearch:
-    """One lengthscale, unless one for each input is clearly better, as when their units differ."""
-    sites, extra, shared = search.sites, len(set(search.model.input_axes)) - 1, search.solve()
-    if (
-        not extra
-        or search.model.slots[1].is_listed
-        or len(sites.site) <= len(search.model.free) + extra + len(inputs.mean_names)
-    ):
-        return search
-    model = CovarianceModel(Matern32(per_input=True), noise, inputs.names, inputs.globe)
-    other = PilotSearch(model, sites, search.restricted, search.advance)
-    gain = other.solve().value - shared.value
-    return other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
+def _default_search(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> PilotSearch:
+    """A lengthscale for each input, and then a direction on a map, each taken if it is clearly better."""
+    sites, richer = search.sites, []
+    search.solve()
+    if len(set(inputs.units)) == 1:
+        richer += [Matern32(per_input=True)] * (len(set(search.model.input_axes)) > 1)
+        richer += [Matern32(directional=True)] * (len(inputs.names) == 2)
+    for kernel in richer:
+        model = CovarianceModel(kernel, noise, inputs.names, inputs.globe)
+        if len(sites.site) <= len(model.free) + len(inputs.mean_names):
+            break
+        if kernel.has_direction:
+            other: PilotSearch = DirectionSearch(model, search)
+        else:
+            other = PilotSearch(model, sites, search.restricted, search.advance)
+        gain, extra = other.solve().value - search.best.value, len(model.free) - len(search.model.free)
+        search = other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
+    return search
 
 
 def refuse_unclear_distance(inputs: KrigingInputs, kernel: Kernel | None) -> None:
@@ -121,8 +126,10 @@ def _fit(
         neighbours = _neighbours(solver, neighbours, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
-            search = _per_input_if_better(PilotSearch(model, sites, restricted, advance), noise, inputs)
-            if search.model is not model:
+            search = _default_search(PilotSearch(model, sites, restricted, advance), noise, inputs)
+            if search.model.leaves[0].has_direction:
+                notes.append("The kernel has a direction, because that fits clearly better than none.")
+            elif search.model is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
             solution = search.finish(neighbours)
         else:

@@ -12,9 +12,20 @@ import numpy as np
 
 from estimand.engine.slopes import prior_slopes
 from estimand.families.base import Distribution
-from estimand.families.constraints import positive
+from estimand.families.constraints import Constraint, positive, real
 from estimand.methods.kriging.globe import PLACE, Globe, input_axes
-from estimand.methods.kriging.kernels import Basic, Evaluation, Kernel, Linear, Periodic, Product, Spherical, Sum
+from estimand.methods.kriging.kernels import (
+    Basic,
+    Evaluation,
+    Kernel,
+    Linear,
+    Periodic,
+    Product,
+    Spherical,
+    Sum,
+    range_of,
+    turned,
+)
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.model.chart import Chart
 from estimand.model.priors import Prior, cut_prior
@@ -22,6 +33,7 @@ from estimand.model.transforms import Entries
 from estimand.numerics.types import Array
 
 NOISE = "noise_variance"
+_DEGREES = 180 / np.pi
 
 
 class Hyperparameter(NamedTuple):
@@ -42,6 +54,25 @@ class Hyperparameter(NamedTuple):
     @property
     def is_variance(self) -> bool:
         return self.parameter in ("variance", NOISE)
+
+    @property
+    def is_angle(self) -> bool:
+        return self.parameter == "angle"
+
+    @property
+    def range(self) -> Constraint:
+        return self.prior.constraint if self.prior else range_of(self.parameter)
+
+    @np.errstate(divide="ignore")
+    def coordinate(self, value: Any) -> Any:
+        return value / _DEGREES if self.is_angle else np.log(value)
+
+    def value(self, coordinate: Any) -> Any:
+        return coordinate * _DEGREES if self.is_angle else np.exp(coordinate)
+
+    def stretch(self, value: Any) -> Any:
+        """The value's derivative in its coordinate."""
+        return _DEGREES if self.is_angle else value
 
 
 def _powers(terms: list[tuple[int, ...]], leaves: Sequence[int]) -> Array:
@@ -97,6 +128,8 @@ def _groups(leaf: Basic, names: Sequence[str], globe: Globe) -> dict[tuple[int, 
     groups = {axes[i]: ", ".join(names[j] for j in chosen if axes[j] == axes[i]) for i in chosen}
     if isinstance(leaf, Periodic) and PLACE in groups:
         raise ValueError("a place on the globe has no period; name the inputs of Periodic, as in inputs='day'")
+    if leaf.has_direction and list(groups) != [PLACE] and list(map(len, groups)) != [1, 1]:
+        raise ValueError(f"a direction is for the two inputs of a map; name them in {leaf!r} with inputs=")
     if isinstance(leaf, Spherical) and (count := sum(map(len, groups))) > 3:
         counted = "; a place on the globe is three" * (PLACE in groups)
         raise ValueError(f"Spherical is a covariance for up to three inputs, not {count}{counted}; try Matern12")
@@ -120,12 +153,16 @@ def _prefixes(leaves: list[Basic]) -> list[str]:
 
 
 def _slot(name: str, label: str, leaf: int | None, axes: tuple[int, ...], given: Any) -> Hyperparameter:
-    prior = cut_prior(given, positive, label) if isinstance(given, Distribution) else None
-    return Hyperparameter(name, label, name.rpartition(".")[2], leaf, axes, None if prior else given, prior)
+    parameter = name.rpartition(".")[2]
+    prior = cut_prior(given, range_of(parameter), label) if isinstance(given, Distribution) else None
+    return Hyperparameter(name, label, parameter, leaf, axes, None if prior else given, prior)
 
 
 class CovarianceModel:
-    """`values` hold a number for each slot, the noise last. A `point` holds the logarithms of the free ones."""
+    """`values` hold a number for each slot, the noise last. A `point` holds the coordinates of the free ones.
+
+    A coordinate is a logarithm, or an angle in radians.
+    """
 
     def __init__(self, kernel: Kernel, noise: Any, names: Sequence[str], globe: Globe = None) -> None:
         self.input_axes = input_axes(globe, len(names))
@@ -158,9 +195,12 @@ class CovarianceModel:
             s.name: np.array([j for j in self.free if self.slots[j].name == s.name]) if s.is_listed else i
             for i, s in zip(self.free, self.holes, strict=True)
         }
-        # A prior's range is kept to by bounds, so a coordinate is always a logarithm.
-        sizes = Counter(slot.name for slot in self.holes)
-        self.chart = Chart({s.name: Entries(positive, sizes[s.name]) if s.is_listed else positive for s in self.holes})
+        self._units = np.array([_DEGREES if slot.is_angle else 1.0 for slot in self.holes])
+        # A range is kept to by bounds, so it does not change the coordinate.
+        sizes, numbers = Counter(s.name for s in self.holes), {True: real, False: positive}
+        self.chart = Chart(
+            {s.name: Entries(positive, sizes[s.name]) if s.is_listed else numbers[s.is_angle] for s in self.holes}
+        )
 
     def _scaling(self) -> Array | None:
         """The direction in which a point moves to multiply the whole covariance, if there is one."""
@@ -174,12 +214,20 @@ class CovarianceModel:
 
     def values(self, point: Array) -> Array:
         values = self.held.copy()
-        for name, value in self.chart.values(point).items():
+        for name, value in self.chart.values(point * self._units).items():
             values[self._free_places[name]] = value
         return values
 
     def point(self, values: Array) -> Array:
-        return self.chart.point({name: values[places] for name, places in self._free_places.items()})
+        return self.chart.point({name: values[places] for name, places in self._free_places.items()}) / self._units
+
+    def stretches(self, values: Array) -> Array:
+        return np.array([slot.stretch(value) for slot, value in zip(self.holes, values[self.free], strict=True)])
+
+    def turned_near(self, point: Array, middle: Any = np.pi / 2) -> Array:
+        """With each angle that no prior pins moved by half turns, which change nothing, to be nearest the `middle`."""
+        turns = [slot.is_angle and not slot.prior for slot in self.holes]
+        return point - np.pi * np.floor((np.where(turns, point, 0.0) - np.where(turns, middle, 0.0)) / np.pi + 0.5)
 
     def by_name(self, numbers: Array, places: Iterable[int]) -> dict[str, Any]:
         """Of a number for each slot, those in some `places`. The entries of a list are gathered in an array."""
@@ -194,9 +242,9 @@ class CovarianceModel:
         parts = np.zeros((3, len(point)))
         for i, slot in enumerate(self.holes):
             if slot.prior is not None:
-                x = positive.from_real(point[i])
-                value, slope, bend = prior_slopes(slot.prior)(x)
-                parts[:, i] = value, x * slope, x * (slope + x * bend)
+                value, slope, bend = prior_slopes(slot.prior)(x := slot.value(point[i]))
+                rate = slot.stretch(x)
+                parts[:, i] = value, rate * slope, rate * (slope * (not slot.is_angle) + rate * bend)
         return parts[0].sum(), parts[1], parts[2]
 
     def _by_axis(self, leaf: int, lengthscales: Array) -> Array:
@@ -243,18 +291,21 @@ class CovarianceModel:
 
     def embed(self, points: Array, values: Array, spreads: Array) -> Array:
         """Coordinates in which the nearest points are about the most correlated. Here a point is a row."""
-        weights, slopes, circles = np.zeros(len(points)), np.zeros(len(points)), []
+        weights, slopes, others = np.zeros(len(points)), np.zeros(len(points)), []
         for i, (leaf, axes, places) in enumerate(zip(self.leaves, self.axes, self.places, strict=True)):
             rates = np.broadcast_to(1 / self._by_axis(i, values[places[1]]), len(axes))
             if isinstance(leaf, Periodic):
                 angles = points[list(axes)] * (2 * np.pi / values[places[2]])
-                circles += [*(np.cos(angles) * rates[:, None]), *(np.sin(angles) * rates[:, None])]
+                others += [*(np.cos(angles) * rates[:, None]), *(np.sin(angles) * rates[:, None])]
+            elif leaf.has_direction:
+                east, north, *up = points[list(axes)] * rates[0]
+                others += [*turned(east, north, *values[places[-2].start : places[-1].stop]), *up]
             elif isinstance(leaf, Linear):
                 slopes[list(axes)] = 1 / spreads[list(axes)]
             else:
                 weights[list(axes)] = np.hypot(weights[list(axes)], rates)
         weights = np.where(weights > 0, weights, slopes)
-        return np.column_stack([*(points[weights > 0] * weights[weights > 0, None]), *circles])
+        return np.column_stack([*(points[weights > 0] * weights[weights > 0, None]), *others])
 
     def completed(self, values: Array) -> Kernel:
         def filled(leaf: Basic, places: list[slice]) -> Basic:

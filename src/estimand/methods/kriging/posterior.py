@@ -1,6 +1,6 @@
 """The log posterior of a Gaussian process's kernel and noise. The mean has a flat prior, and is integrated out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,10 +9,12 @@ import numpy as np
 from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, Values
 from estimand.errors import EstimationError
-from estimand.families.constraints import positive
+from estimand.families.bounded import Uniform
+from estimand.families.constraints import Constraint, interval
+from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
 from estimand.methods.kriging.exact import THREADED, Exact
-from estimand.methods.kriging.kernels import Linear, Periodic
+from estimand.methods.kriging.kernels import Linear, Periodic, range_of
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import Hyperparameter
 from estimand.methods.kriging.solution import KrigingSolution
@@ -33,21 +35,35 @@ _CALL_COST, _SITE_COST = 10_000, 3000
 _TYPICAL_LENGTH = 0.25
 
 
+def _ranges(solution: KrigingSolution, stated: Collection[str]) -> dict[str, Constraint]:
+    """Half a turn holds every direction, so an angle keeps within that unless a prior is `stated` for it."""
+    model = solution.objective.model
+    return {
+        slot.label: interval(at - 90, at + 90)
+        if slot.is_angle and slot.label not in stated
+        else range_of(slot.parameter)
+        for slot, at in zip(model.holes, solution.values[model.free], strict=True)
+    }
+
+
 class KrigingTarget(Target):
     def __init__(self, solution: KrigingSolution, stated: StatedPriors) -> None:
         fitted, self._solution, self._stated = solution.objective, solution, stated
         self._model, sites = fitted.model, len(fitted.sites.patch)
         self._likelihood = KrigingLikelihood(self._model, fitted.sites, fitted.solver, restricted=True)
-        self._priors = StackedPriors({slot.label: positive for slot in self._model.holes}, stated.priors)
+        self._priors = StackedPriors(_ranges(solution, stated.priors), stated.priors)
         self.chart, self.has_small_matrices = self._priors.chart, sites < THREADED
         self.cost = _CALL_COST + sites * (sites if isinstance(fitted.solver, Exact) else _SITE_COST)
 
     def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
         logs, slopes = np.empty(len(numbers)), np.empty(numbers.shape)
-        for index, point in enumerate(np.log(numbers)):
+        holes = self._model.holes
+        for index, values in enumerate(numbers):
+            point = np.array([slot.coordinate(value) for slot, value in zip(holes, values, strict=True)])
             score, (own, pull, _) = self._likelihood(point, with_slopes, rescale=False), self._model.log_prior(point)
             logs[index], slopes[index] = score.value - own, score.gradient - pull
-        return np.fmax(logs, -np.inf), slopes / numbers
+            slopes[index] /= [slot.stretch(value) for slot, value in zip(holes, values, strict=True)]
+        return np.fmax(logs, -np.inf), slopes
 
     def log_density(self, points: Array) -> Array:
         return self._priors.posterior(self._loglik, points, False)[0]
@@ -58,7 +74,8 @@ class KrigingTarget(Target):
     def peaks(self) -> list[Mode]:
         medians = [self._stated.priors[name].quantile(0.5) for name in self.chart.holes]
         values = np.where(self._solution.level, medians, self._solution.values[self._model.free])
-        point, axes = self._priors.start(values, np.diag(values / 4), self._stated.priors)
+        sizes = [slot.stretch(value) for slot, value in zip(self._model.holes, values, strict=True)]
+        point, axes = self._priors.start(values, np.diag(sizes) / 4, self._stated.priors)
         peak = climb_by_gradient(self.log_density, self.gradient(axes.diagonal()), point, axes)
         if not np.isfinite(peak.log_mass):
             raise EstimationError("no parameters that the prior allows were found to give the data a chance")
@@ -105,7 +122,9 @@ class KrigingPosteriorModel(PosteriorModel):
         self.fit, self.title, self._model = fit, f"Kriging with {fit.kernel:name}", fit.solution.objective.model
         self._coefficients = ["mean"] * len(fit.coef) if fit.inputs.mean_is_constant else list(fit.coef)
 
-    def _weak(self, slot: Hyperparameter) -> LogNormal:
+    def _weak(self, slot: Hyperparameter) -> Family:
+        if (own := _ranges(self.fit.solution, ())[slot.label]).high < np.inf:
+            return Uniform(own.low, own.high)
         sites, leaf = self.fit.solution.objective.sites, None if slot.leaf is None else self._model.leaves[slot.leaf]
         variance, place = np.mean(sites.columns[:, 0] ** 2), self._model.holes.index(slot)
         if leaf is None:
@@ -127,7 +146,10 @@ class KrigingPosteriorModel(PosteriorModel):
         check_named(named, [*slots, *(slot.name for slot in slots.values())])
         given = {n: named.get(n) or named.get(own.name) or (own.prior and own.prior.dist) for n, own in slots.items()}
         stated = StatedPriors.of(
-            dict.fromkeys(slots, positive), given, lambda name: rest and self._weak(slots[name]), lambda name: False
+            _ranges(self.fit.solution, [name for name in given if given[name]]),
+            given,
+            lambda name: rest and self._weak(slots[name]),
+            lambda name: False,
         )
         return KrigingTarget(self.fit.solution, stated), stated._replace(flat=self._coefficients)
 

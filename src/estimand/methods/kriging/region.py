@@ -41,7 +41,7 @@ def _rough_cov(score: Score) -> Array:
 
 
 class LikelihoodRegion:
-    """A point holds the logarithm of each hole and then, if it `has_mean`, that constant's shift in standard errors."""
+    """A point holds each hole's coordinate and then, if it `has_mean`, that constant's shift in standard errors."""
 
     def __init__(self, solution: KrigingSolution, has_mean: bool) -> None:
         self._solution, self.has_mean = solution, has_mean
@@ -83,7 +83,10 @@ class LikelihoodRegion:
         """The points that hold the lower ends and the upper ends."""
         errors = np.append(np.sqrt(self._solution.log_cov.diagonal()), [1.0] * self.has_mean)
         sides = np.array([[-z], [z]])
-        return np.where(np.isnan(errors), sides * np.inf, self._peak + sides * errors)
+        ends = np.where(np.isnan(errors), sides * np.inf, self._peak + sides * errors)
+        ratios = [i for i, slot in enumerate(self._model.holes) if slot.parameter == "ratio"]
+        ends[:, ratios] = np.minimum(ends[:, ratios], 0.0)
+        return ends
 
     def profile(self, z: float) -> Array:
         with np.errstate(all="ignore"), one_blas_thread(len(self._sites.patch) < THREADED):
@@ -127,6 +130,7 @@ class LikelihoodRegion:
             return z - root
 
         far = np.inf if is_log and self._solution.level[index] else _FAR if is_log else _FAR_MEAN
+        far = np.pi / 2 if is_log and self._model.holes[index].is_angle else far
         room = min(abs(self._box[side > 0][index] - start), far)
         distances = [min(z * math.sqrt(abs(_rough_cov(top)[index, index])), _FIRST_MOVE, room)]
         while distances[-1] < room:
@@ -134,15 +138,16 @@ class LikelihoodRegion:
         end = crossing(excess, start, start + side * np.array(distances), _BISECTED, lambda: (guess, is_close))
         if end is not None:
             return end
-        prior = self._model.holes[index].prior if is_log else None
-        return np.log((prior.constraint.low, prior.constraint.high)[side > 0]) if prior else side * np.inf
+        slot = self._model.holes[index] if is_log else None
+        return slot.coordinate((slot.range.low, slot.range.high)[side > 0]) if slot else side * np.inf
 
     def surface(self, params: dict[str, Any]) -> Surface:
         """On which a function sees `params`, with the estimated ones moved."""
-        has_prior = np.isin(range(len(self._peak)), [i for i, slot in enumerate(self._model.holes) if slot.prior])
+        bounded = [i for i, slot in enumerate(self._model.holes) if slot.prior or slot.parameter == "ratio"]
+        is_bounded = np.isin(range(len(self._peak)), bounded)
 
         def objective(point: Array) -> Taylor:
-            score, is_barred = self._score(point), np.any(has_prior & (point != self._box.clip(point)))
+            score, is_barred = self._score(point), np.any(is_bounded & (point != self._box.clip(point)))
             hessian = -score.information - LEVEL**2 * np.eye(len(point))
             return -np.inf if is_barred else score.value, score.gradient, hessian
 

@@ -81,8 +81,9 @@ class LeaveOneOut(Result):
 class Kriging(Fit):
     """What `es.krige` returns.
 
-    `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), the "exceedance" of a `threshold=`, "loo" or the
-    "variogram". A curve and maps take `scale=`, and `new=`, the points to draw, which a mean with covariates needs.
+    `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), the "exceedance" of a `threshold=`, "loo", the
+    "variogram", or that in four "directions". A curve and maps take `scale=`, and `new=`, the points to draw,
+    which a mean with covariates needs.
     """
 
     def __init__(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str]) -> None:
@@ -121,8 +122,8 @@ class Kriging(Fit):
     @property
     def cov(self) -> Array:
         """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
-        estimates = self._values[self._model.free]
-        return self.solution.log_cov * np.outer(estimates, estimates)
+        stretches = self._model.stretches(self._values)
+        return self.solution.log_cov * np.outer(stretches, stretches)
 
     @cached_property
     def _errors(self) -> Array:
@@ -178,6 +179,7 @@ class Kriging(Fit):
         sites = self._sites.with_response(trend + self.solution.simulated_errors(self._factor, rng))
         restricted, neighbours = self.solution.objective.restricted, getattr(self._solver, "neighbours", None)
         solution = solve_process(self._model, sites, restricted, neighbours)
+        solution.values = self._model.values(self._model.turned_near(solution.point, self.solution.point))
         return Kriging(self.inputs, solution, []).params
 
     def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
@@ -423,7 +425,9 @@ class Kriging(Fit):
         numbers = self._sites.rows.numbers[known]
         return LeaveOneOut(numbers, residuals, self.observed[known] - residuals, 1 / precision[known])
 
-    def variogram(self, bins: int = 15, max_distance: float | None = None, *, inputs: Any = None) -> Variogram:
+    def variogram(
+        self, bins: int = 15, max_distance: float | None = None, *, inputs: Any = None, angle: float | None = None
+    ) -> Variogram:
         """Half the mean squared difference of residuals against distance, and what the model expects of it.
 
         Args:
@@ -431,8 +435,9 @@ class Kriging(Fit):
             max_distance: Where they end. By default it is a third of the diagonal of the sites' range.
             inputs: The names or positions of those in which distance is measured, by default the place if there are
                 dates too. Only pairs that are close in the other inputs count.
+            angle: On a map, a direction in degrees from east towards north. Only pairs within 22.5 of it count.
         """
-        return variogram(self.solution, self.inputs, bins, max_distance, inputs)
+        return variogram(self.solution, self.inputs, bins, max_distance, inputs, angle)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -470,7 +475,10 @@ class Kriging(Fit):
         # The coefficients of a trend have Wald's intervals.
         ends = itertools.chain(points.T, itertools.repeat(np.array([-_Z95, _Z95])))
         for i, ((name, value, error), pair) in enumerate(zip(self._entries(), ends, strict=False)):
-            pair, digits = (np.exp(pair), min(error, value)) if i < holes else (value + error * pair, error)
+            slot = self._model.holes[i] if i < holes else None
+            pair, digits = (
+                (slot.value(pair), min(error, slot.stretch(value))) if slot else (value + error * pair, error)
+            )
             numbers = [value, error, *pair]
             rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
         held: dict[str, Any] = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}

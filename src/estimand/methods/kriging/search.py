@@ -114,7 +114,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
 
     def _is_degenerate(self, end: KrigingSolution) -> bool:
         """Whether a prior whose density is infinite at 0 has pulled a parameter all the way there."""
-        open_ended = [slot.prior is not None and slot.prior.constraint.low == 0 for slot in self.model.holes]
+        open_ended = [bool(slot.prior) and slot.range.low == 0 and not slot.is_angle for slot in self.model.holes]
         return bool(np.any(open_ended & (end.point < self.scales.box.low + _AT_BOUND) & (end.gradient < -LEVEL)))
 
     def _at_kinks(self, point: Array) -> Box | None:
@@ -122,8 +122,8 @@ class _PeakSearch(Search[Array, KrigingSolution]):
         low, high, powers = map(np.copy, self.scales.box)
         for i, slot in enumerate(self.model.holes):
             for kink in slot.prior.kinks if slot.prior else ():
-                if kink > 0 and abs(np.log(kink) - point[i]) < _AT_KINK:
-                    low[i] = high[i] = np.log(kink)
+                if (kink > 0 or slot.is_angle) and abs(slot.coordinate(kink) - point[i]) < _AT_KINK:
+                    low[i] = high[i] = slot.coordinate(kink)
         return Box(low, high, powers) if (low == high).any() else None
 
     def maxima(self) -> list[KrigingSolution]:
@@ -198,6 +198,10 @@ class PilotSearch(_PeakSearch):
         # An input that counts for little before and after cannot change the neighbours.
         old, new = (np.log(np.maximum(sizes / sizes.max(), 1e-2)) for sizes in (old, new))
         periods = np.array([slot.parameter == "period" for slot in self.model.slots])
+        angles = np.flatnonzero([slot.is_angle for slot in self.model.slots])
+        ratios = after[angles - 1]
+        if np.any(np.abs(np.sin(np.radians(after - before)[angles])) * (1 / ratios - ratios) > _RESHAPED):
+            return True
         return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > _NEW_PERIOD))
 
     def finish(self, neighbours: int | None) -> KrigingSolution:
@@ -219,6 +223,17 @@ class PilotSearch(_PeakSearch):
         return _settled(search.best, scales.box)
 
 
+class DirectionSearch(PilotSearch):
+    """Goes on from the peak of a lone kernel without a direction, which is much cheaper than starting afresh."""
+
+    def __init__(self, model: CovarianceModel, simpler: PilotSearch) -> None:
+        super().__init__(model, simpler.sites, simpler.restricted, simpler.advance)
+        self._simpler = simpler
+
+    def starts(self) -> Iterator[Array]:
+        yield from self._best_of(self.scales.directed(self._simpler.model, self._simpler.best.point), 1)
+
+
 def _settled(end: KrigingSolution, box: Box) -> KrigingSolution:
     """Take the last step, and put a noise that is fading away at zero."""
     likelihood, information = end.objective, -end.hessian
@@ -235,7 +250,7 @@ def _settled(end: KrigingSolution, box: Box) -> KrigingSolution:
         point[-1], level[-1] = -np.inf, True
 
     def estimate_at(point: Array) -> KrigingSolution:
-        values = model.values(point)
+        values = model.values(model.turned_near(point))
         return KrigingSolution.of_estimate(likelihood, values, likelihood.summary(values), information, level)
 
     # With no noise, the likelihood of a smooth kernel is itself rough with rounding.

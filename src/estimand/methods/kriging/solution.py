@@ -70,7 +70,7 @@ class KrigingSolution(Solution[KrigingLikelihood]):
 
     @cached_property
     def log_cov(self) -> Array:
-        """Of the holes' logarithms; NaN for one that is at a limit."""
+        """Of the holes' coordinates; NaN for one that is at a limit."""
         seen = ~self.level
         found = np.full((len(seen), len(seen)), np.nan)
         if seen.any():

@@ -23,7 +23,11 @@ _PROBES = 32
 # A lengthscale beyond so many spreads of its input leaves that input out.
 _FADED = 30
 _MULTIPLES = np.array([1 / 3, 1 / 2, 2, 3, 4, 5])
-_FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0}
+_FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0, "ratio": 0, "angle": 0}
+# The directions that are tried, in degrees, and the ratio that goes with them.
+_ANGLES, _RATIO = np.arange(0.0, 180.0, 30.0), 0.4
+# In degrees, further than any climb turns.
+_MOST_TURNED = 3600.0
 
 
 def _periods(x: Array, y: Array, spacing: float) -> Array:
@@ -74,8 +78,10 @@ class Scales:
             axis = axes[int(self.sites.spreads[list(axes)].argmax())]
             found = _periods(self.sites.patch.points[axis], self.sites.patch.columns[:, 0], self.spacing((axis,)))
             return found if slot.prior is None else np.append(found, slot.prior.quantile(0.5))
+        if slot.is_angle:
+            return _ANGLES if slot.prior is None else slot.prior.quantile((_ANGLES + 15) / 180)
         if slot.parameter != "lengthscale":
-            return np.ones(1)
+            return np.array([_RATIO if slot.parameter == "ratio" else 1.0])
         if isinstance(leaf, Periodic):
             return np.array([0.4, 1.5])
         if isinstance(leaf, Linear):
@@ -120,6 +126,15 @@ class Scales:
         faded = [i for i, spread in spreads.items() if point[i] > np.log(_FADED * spread)]
         places = np.arange(len(point))
         return [np.where(places == i, np.log(0.3 * spreads[i]), point) for i in faded]
+
+    def directed(self, simpler: CovarianceModel, point: Array) -> list[Array]:
+        """Points that give a direction to a lone kernel, from its peak with one lengthscale or with two."""
+        variance, *lengthscales, noise = simpler.values(point)
+        if len(lengthscales) == 1:
+            shapes = [(lengthscales[0] / _RATIO**0.5, _RATIO, angle) for angle in _ANGLES]
+        else:
+            shapes = [(max(lengthscales), min(lengthscales) / max(lengthscales), 90.0 * np.argmax(lengthscales))]
+        return [self.model.point(np.array([variance, *shape, noise])) for shape in shapes]
 
     def along_ridges(self, point: Array) -> list[Array]:
         """Points with a spherical kernel's range and variance in proportion, the way along which its bumps lie."""
@@ -172,18 +187,25 @@ class Scales:
             leaf = None if slot.leaf is None else self.model.leaves[slot.leaf]
             if slot.is_variance or isinstance(leaf, Linear):
                 low, high = middle * 1e-30, middle * 1e30
+            elif slot.is_angle:
+                low, high = -_MOST_TURNED, _MOST_TURNED
+            elif slot.parameter == "ratio":
+                low, high = 1e-12, 1.0
             elif slot.parameter == "alpha" or (isinstance(leaf, Periodic) and slot.parameter == "lengthscale"):
                 low, high = 1e-4, 1e6
             else:
                 low, high = self.extent(slot.axes) * 1e-12, self.extent(slot.axes) * _LONGEST
             if slot.prior is not None:
                 # A prior may lie far from the data's scales, and has the last word.
-                ends = np.clip(slot.prior.quantile(np.array([1e-6, 1 - 1e-6])), 1e-150, 1e150)
-                low = max(min(low, ends[0]), slot.prior.constraint.low * (1 + 1e-12))
-                high = min(max(high, ends[1]), slot.prior.constraint.high * (1 - 1e-12))
-            bounds.append((low, high))
+                ends = np.clip(
+                    slot.prior.quantile(np.array([1e-6, 1 - 1e-6])), -1e150 if slot.is_angle else 1e-150, 1e150
+                )
+                least, most = slot.range.low, slot.range.high
+                low = max(min(low, ends[0]), least * (1 + np.copysign(1e-12, least)))
+                high = min(max(high, ends[1]), most * (1 - np.copysign(1e-12, most)))
+            bounds.append(slot.coordinate(np.array([low, high])))
         powers = [0 if slot.prior else _FADING[slot.parameter] for slot in self.model.holes]
-        return Box(*np.log(bounds).T, np.array(powers))  # type: ignore[call-arg]
+        return Box(*np.transpose(bounds), np.array(powers))  # type: ignore[call-arg]
 
     def starts(self, value_at: Callable[[Array], Score]) -> list[Array]:
         """The points of a grid that beat their neighbours on it, best first."""
@@ -208,7 +230,7 @@ class Scales:
         if any(slot.prior for slot in self.model.holes):
             # Where the priors and the data disagree, each may have a peak of its own.
             holes = zip(self.model.holes, found[0], strict=True)
-            medians = np.array([np.log(slot.prior.quantile(0.5)) if slot.prior else u for slot, u in holes])
+            medians = np.array([slot.coordinate(slot.prior.quantile(0.5)) if slot.prior else u for slot, u in holes])
             unaided = peaks({choice: s.value - self.model.log_prior(s.point)[0] for choice, s in scores.items()})
             found[1:1] = [medians, *unaided[:1]]
         return found

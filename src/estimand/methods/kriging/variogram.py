@@ -8,6 +8,7 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.methods.kriging.globe import PLACE, along_surface
 from estimand.methods.kriging.inputs import KrigingInputs
+from estimand.methods.kriging.kernels import turned
 from estimand.methods.kriging.model import positions
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.sites import Sites
@@ -19,6 +20,8 @@ from estimand.results.result import Heading, Part, Result, Table
 _MOST_PAIRS = 1 << 20
 # As a share of the range of an input that is not measured, the widest gap in it between the sites of a pair.
 _CLOSE = 0.02
+# In degrees, the most by which a pair may be off a direction. Four directions then share out all the pairs.
+_ASIDE = 22.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +58,7 @@ def _pairs(sites: Sites, axis: int, reach: float) -> tuple[Array, Array]:
     return order[first], order[second]
 
 
-def _measured(inputs: KrigingInputs, wanted: Any) -> tuple[list[int], str]:
+def measured(inputs: KrigingInputs, wanted: Any) -> tuple[list[int], str]:
     """The inputs in which distance is measured, and their unit."""
     units = inputs.units
     if wanted is None:
@@ -70,10 +73,10 @@ def _measured(inputs: KrigingInputs, wanted: Any) -> tuple[list[int], str]:
 
 
 def variogram(
-    solution: KrigingSolution, inputs: KrigingInputs, bins: int, reach: float | None, wanted: Any
+    solution: KrigingSolution, inputs: KrigingInputs, bins: int, reach: float | None, wanted: Any, angle: float | None
 ) -> Variogram:
     model, sites, values = solution.objective.model, solution.objective.sites, solution.values
-    points, (chosen, unit) = sites.patch.points, _measured(inputs, wanted)
+    points, (chosen, unit) = sites.patch.points, measured(inputs, wanted)
     axes = tuple(dict.fromkeys(axis for i in chosen for axis in model.input_axes[i]))
     reach = float(np.linalg.norm(np.ptp(points[list(axes)], axis=1))) / 3 if reach is None else reach
     if not (isinstance(bins, int | np.integer) and bins > 0 and 0 < reach < np.inf):
@@ -84,8 +87,13 @@ def variogram(
     pairs = PointPairs(points[:, sites.site[first]], points[:, sites.site[second]])
     distances = along_surface(pairs.distance(PLACE)) if unit == "km" else pairs.distance(axes)
     near = np.all([distances <= reach, *(np.abs(pairs.gap(axis)) <= gap for axis, gap in widest.items())], axis=0)
+    if angle is not None:
+        if len(chosen) != 2 or not np.isfinite(angle):
+            raise ValueError("an angle is a number of degrees, for the two inputs of a map; name them with inputs=")
+        along, across = turned(pairs.gap(axes[0]), pairs.gap(axes[1]), 1.0, angle)
+        near &= np.abs(across) <= np.tan(np.radians(_ASIDE)) * np.abs(along)
     if not near.any():
-        also = " and close in the other inputs" * bool(widest)
+        also = " and close in the other inputs" * bool(widest) + " in that direction" * (angle is not None)
         raise DataError(f"no two sites are within {reach:g} of each other{also}; give a larger max_distance")
     residuals = sites.columns @ solution.residual
     variances = model.variance(points, values)[sites.site] + values[-1] * sites.rows.noise

@@ -1,5 +1,6 @@
 """Pictures of a Gaussian process: a curve with its band, maps, the variogram and leave-one-out predictions."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.methods.kriging.result import Kriging, Scale
 from estimand.methods.kriging.sites import bulk
-from estimand.methods.kriging.variogram import Variogram
+from estimand.methods.kriging.variogram import Variogram, measured
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
@@ -157,6 +158,20 @@ def _variogram(found: Variogram, ax: Any = None, name: str = "the residuals") ->
     return label(ax, found.measure, f"semivariance of {name}")
 
 
+def _directions(fit: Kriging, ax: Any = None, **options: Any) -> Any:
+    """The first is the kernel's own, if it has one."""
+    ax, first = axes(ax), next((value for name, value in fit.params.items() if name.endswith("angle")), 0.0)
+    for angle in (first + np.arange(0, 180, 45)) % 180:
+        with suppress(DataError):
+            found = fit.variogram(**{"bins": 8} | options, angle=angle)
+            (line,) = ax.plot(found.distance, found.fitted, label=f"{angle:.0f} degrees")
+            ax.scatter(found.distance, found.semivariance, s=16, color=line.get_color())
+            label(ax, found.measure, f"semivariance of {fit.inputs.response_name}")
+    ax.set(xlim=(0, None), ylim=(0, None))
+    ax.legend(handles=ax.lines, title="fitted")
+    return ax
+
+
 def _leave_one_out(fit: Kriging, ax: Any = None) -> Any:
     loo, ax, name = fit.loo, axes(ax), fit.inputs.response_name
     _dots(ax, loo.mean, loo.mean + loo.residuals)
@@ -179,5 +194,10 @@ def of_kriging(fit: Kriging) -> dict[str, Picture]:
     needs_points = _needs_points(fit)
     for kind, picture in found.items():
         picture.in_report = kind not in ("maps", "exceedance") and not needs_points
-    checks = {"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {}
+    checks: dict[str, Any] = (
+        {"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {}
+    )
+    if checks and len(measured(fit.inputs, None)[0]) == 2:
+        checks["directions"] = partial(_directions, fit)
+        checks["directions"].in_report = any(leaf.has_direction for leaf in fit.solution.objective.model.leaves)
     return checks | found if needs_points else found | checks
