@@ -72,7 +72,7 @@ def test_no_noise_interpolates(book, options):
 
 
 def test_a_new_observation_adds_the_noise(book):
-    X, y = book.field(40)
+    X, y = book.field(100)
     fit = es.krige(X=X, y=y)
     gap = fit.predictive(X + 0.01).variance - fit.predictive(X + 0.01, latent=True).variance
     assert_allclose(gap, fit.params["noise_variance"])

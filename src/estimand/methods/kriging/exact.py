@@ -182,13 +182,11 @@ class Exact:
             covariance -= white.T @ white
         return covariance
 
-    def errors(self, values: Array, new: Array, shocks: Array) -> Array:
-        """Independent standard Normal `shocks`, with a row for each new point, given that covariance."""
-        way_out = 'fit with solver="vecchia", or ask for fewer points'
-        refuse_unless_fits(new.shape[1], 3, f"an exact sample at {new.shape[1]:,} points", way_out)
+    def correlated(self, values: Array, new: Array, covariance: Array, shocks: Array) -> Array:
+        """Independent standard Normal `shocks`, with a row for each new point, given a covariance, which is lost."""
         # Pivoting copes with a singular matrix, as at noiseless sites or on a fine grid.
         least = self.patch.floor * self.model.variance(new, values).max()
-        factor, pivots, rank, _ = lapack.dpstrf(self.covariance(values, new).T, tol=least, lower=1, overwrite_a=1)
+        factor, pivots, rank, _ = lapack.dpstrf(covariance.T, tol=least, lower=1, overwrite_a=1)
         return (np.tril(factor[:, :rank]) @ shocks[:rank])[np.argsort(pivots)]
 
 

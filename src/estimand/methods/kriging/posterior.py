@@ -18,6 +18,7 @@ from estimand.methods.kriging.kernels import Linear, Periodic, range_of
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import Hyperparameter
 from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.starts import Scales
 from estimand.methods.regression.averaged import averaged
 from estimand.methods.weak_priors import WIDTH
 from estimand.model.stated import WEAK, StatedPriors, check_named, split_prior
@@ -126,7 +127,7 @@ class KrigingPosteriorModel(PosteriorModel):
         if (own := _ranges(self.fit.solution, ())[slot.label]).high < np.inf:
             return Uniform(own.low, own.high)
         sites, leaf = self.fit.solution.objective.sites, None if slot.leaf is None else self._model.leaves[slot.leaf]
-        variance, place = np.mean(sites.columns[:, 0] ** 2), self._model.holes.index(slot)
+        variance, place = Scales(self._model, sites).variance, self._model.holes.index(slot)
         if leaf is None:
             typical = variance / sites.rows.noise.mean()
         elif slot.is_variance and not isinstance(leaf, Linear):
@@ -156,11 +157,11 @@ class KrigingPosteriorModel(PosteriorModel):
     def _solution_at(self, draw: Values) -> KrigingSolution:
         fitted, values = self.fit.solution, self._model.held.copy()
         values[self._model.free] = [draw[slot.label] for slot in self._model.holes]
-        summary = fitted.objective.summary(values)
-        return KrigingSolution.of_estimate(fitted.objective, values, summary, -fitted.hessian, fitted.level)
+        return fitted.moved_to(values)
 
     def fit_at(self, draw: Values) -> Any:
-        return type(self.fit)(self.fit.inputs, self._solution_at(draw), [])
+        solution = self._solution_at(draw)
+        return type(self.fit)(self.fit.inputs, solution, [], solution.values[None])
 
     def completed(self, draws: Values, rng: np.random.Generator) -> dict[str, Array]:
         distinct, which = np.unique(np.column_stack(list(draws.values())), axis=0, return_inverse=True)

@@ -10,12 +10,11 @@ from typing import Any, Literal, NoReturn, overload
 import numpy as np
 from scipy import special
 
-from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
-from estimand.methods.kriging.exact import refuse_unless_fits
+from estimand.methods.kriging.errors import PredictionErrors, means
 from estimand.methods.kriging.inputs import KrigingInputs, NewPoints
 from estimand.methods.kriging.model import NOISE
 from estimand.methods.kriging.region import LikelihoodRegion
@@ -27,17 +26,17 @@ from estimand.methods.kriging.variogram import Variogram, variogram
 from estimand.methods.regression.prediction import check_interval
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.progress import progress
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
 from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, Test, check_level, count, parts_of
 from estimand.results.surface import Surface
 
 _Z95 = float(special.ndtri(0.975))
-_PREDICTED_ROWS = 1 << 14
 _TINY = np.finfo(float).tiny
 # Up to this many sites, a summary can afford profile intervals.
 _MOST_PROFILED = 400
+# From this many sites, taking the kernel as known costs a 95% interval about a point of its coverage, or less.
+_MANY_SITES = 100
 # As a share of the range of the data, an error of interpolation that could be seen.
 _MISSED = 1e-5
 # In ranges of the data, a threshold this far beyond them is on another scale if that puts it twice as close.
@@ -86,7 +85,11 @@ class Kriging(Fit):
     which a mean with covariates needs.
     """
 
-    def __init__(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str]) -> None:
+    def __init__(
+        self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str], kernels: Array | None = None
+    ) -> None:
+        """`kernels` are those that `plausible_kernels` would otherwise find."""
+        self.known_kernels = kernels
         self.inputs, self.solution, self.fitting_notes = inputs, solution, notes
         likelihood, self._values = solution.objective, solution.values
         model, sites, solver = likelihood.model, likelihood.sites, likelihood.solver
@@ -220,29 +223,27 @@ class Kriging(Fit):
     def coef_stderr(self) -> dict[str, float]:
         return dict(zip(self.inputs.mean_names, self.solution.coef_stderr.tolist(), strict=True))
 
-    def _local(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:
-        """The mean, the variance if the mean's coefficients were known, and a root of the covariance that they add."""
-        points = self._sites.located(new.X[rows])
-        basis = new.design[rows] @ self.solution.to_coefficients
-        columns, variance = self._solver.interpolate(self._values, points, variances)
-        trend = new.offset[rows] + basis @ (self._sites.least_squares - self.solution.residual[1:])
-        root = (basis - columns[:, 1:]) @ np.linalg.cholesky(self.solution.mean_cov)
-        return trend + columns @ self.solution.residual, np.maximum(variance, 0.0), root
+    def plausible_kernels(self) -> Array:
+        """Equally likely values of the kernel's parameters and the noise, in rows, for which predictions allow."""
+        if self.known_kernels is None:
+            kernels = self._values[None]
+            if self._model.free and len(self._sites.patch) < _MANY_SITES:
+                from estimand.methods.kriging.plausible import plausible
 
-    def _moments(self, new: NewPoints, variances: bool) -> tuple[Array, Array]:
-        mean, variance = np.full((2, len(new.X)), np.nan)
-        with progress(len(mean), "Predicting") as advance:
-            for span in spans(len(mean), _PREDICTED_ROWS):
-                if (rows := span.start + np.flatnonzero(new.complete[span])).size:
-                    mean[rows], own, root = self._local(new, rows, variances)
-                    variance[rows] = own + np.vecdot(root, root)
-                advance(span.stop - span.start)
-        return mean, variance
+                holes = plausible(self.posterior_model().target("weak")[0])
+                kernels = kernels.repeat(len(holes), axis=0)
+                kernels[:, self._model.free] = holes
+            self.known_kernels = kernels
+        return self.known_kernels
+
+    @cached_property
+    def _predictions(self) -> PredictionErrors:
+        return PredictionErrors(self.solution, self.plausible_kernels())
 
     def _noise(self, new: NewPoints, latent: bool, noise_variance: Any) -> Array:
         if latent and noise_variance is not None:
             raise ValueError("the underlying function has no noise; give latent=True or noise_variance, not both")
-        own = None if self.inputs.noise_by_row else self._values[-1]
+        own = None if self.inputs.noise_by_row else self._predictions.noise_variance
         return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
 
     @overload
@@ -275,7 +276,9 @@ class Kriging(Fit):
         check_paired({"new": new, "noise_variance": noise_variance})
         points, is_curved = self.inputs.read_new(new), undo.power is not None
         noise = self._noise(points, latent, noise_variance) if is_curved or interval == "prediction" else 0.0
-        mean, variance = self._moments(points, variances=is_curved or interval is not None)
+        if not (is_curved or interval):
+            return undo.original(means(self.solution, points)).reshape(points.shape)
+        mean, variance = self._predictions.moments(points)
         value = undo.original(mean, variance + noise).reshape(points.shape)
         if interval is None:
             return value
@@ -303,7 +306,7 @@ class Kriging(Fit):
         indexes, undo = check_paired({"new": new, "noise_variance": noise_variance}), self.inputs.scale(scale)
         points = self.inputs.read_new(new)
         noise = self._noise(points, latent, noise_variance)
-        mean, variance = self._moments(points, variances=True)
+        mean, variance = self._predictions.moments(points)
         variance = np.maximum(variance + noise, _TINY)
         return undo.distribution(mean.reshape(points.shape), variance.reshape(points.shape)).for_rows(indexes)
 
@@ -356,21 +359,17 @@ class Kriging(Fit):
         low, high = np.quantile(averages, [0.5 - level / 2, 0.5 + level / 2]).tolist()
         return Estimate(value, low, high, level, "simulated")
 
-    def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array, Array, Array]:
-        """The points, their noise, the distinct ones, and which of those each is."""
+    def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array]:
+        """The points and their noise."""
         check_paired({"new": new, "noise_variance": noise_variance})
         points = self.inputs.read_new(new)
         points.require_complete()
-        distinct, which = np.unique(self._sites.located(points.X).T, axis=0, return_inverse=True)
-        return points, self._noise(points, latent, noise_variance), np.ascontiguousarray(distinct.T), which.ravel()
+        return points, self._noise(points, latent, noise_variance)
 
     def covariance(self, new: Any, *, latent: bool = False, noise_variance: Any = None) -> Array:
         """The joint covariance of the predictions at new points. The arguments are those of `predictive`."""
-        points, noise, distinct, which = self._joint(new, latent, noise_variance)
-        refuse_unless_fits(len(which), 4, f"the covariance of {len(which):,} points", "use predictive() or sample()")
-        root = self._local(points, slice(None), variances=False)[2]
-        matrix = self._solver.covariance(self._values, distinct)[np.ix_(which, which)]
-        matrix += root @ root.T
+        points, noise = self._joint(new, latent, noise_variance)
+        matrix = self._predictions.covariance(points)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0.0) + noise)
         return matrix
 
@@ -394,12 +393,9 @@ class Kriging(Fit):
             noise_variance: As for `predictive`.
             seed: A number or a NumPy generator, to make the draws repeat.
         """
-        points, noise, distinct, which = self._joint(new, latent, noise_variance)
+        points, noise = self._joint(new, latent, noise_variance)
         rng, shape, undo = np.random.default_rng(seed), shape_of(size), self.inputs.scale(scale)
-        size = math.prod(shape)
-        draws = self._solver.errors(self._values, distinct, rng.standard_normal((distinct.shape[1], size)))[which].T
-        mean, _, root = self._local(points, slice(None), variances=False)
-        draws += mean + rng.standard_normal((size, root.shape[1])) @ root.T
+        draws = self._predictions.draws(points, math.prod(shape), rng)
         if noise.any():
             draws += np.sqrt(noise) * rng.standard_normal(draws.shape)
         return undo.original(draws).reshape(*shape, *points.shape)

@@ -46,6 +46,12 @@ class KrigingSolution(Solution[KrigingLikelihood]):
         found.values, found.summary, found.level = values, summary, level
         return found
 
+    def moved_to(self, values: Array) -> "KrigingSolution":
+        """As if these were the estimates."""
+        if np.array_equal(values, self.values):
+            return self
+        return self.of_estimate(self.objective, values, self.objective.summary(values), -self.hessian, self.level)
+
     @cached_property
     def residual(self) -> Array:
         """The combination of the sites' columns that is the response less its mean."""

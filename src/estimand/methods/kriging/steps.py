@@ -21,7 +21,7 @@ HIDDEN_GAIN = 0.5
 LEVEL = 1e-2
 # Below this, a parameter's effect is in proportion to its power, and one step may change that by these factors.
 _FAINT, _MOST_SHRINKING, _MOST_GROWTH = 0.3, 1e-3, 1e12
-# A secant with less than this share of the expected curvature would leave the update nearly singular.
+# A secant with less than this share of the expected curvature would leave the update nearly singular. It gets that.
 _LEAST_CURVATURE = 0.02
 # A step has done as promised if it gains this share of that.
 _AS_PROMISED = 0.25
@@ -82,7 +82,8 @@ def _corrected(information: Array, secants: list[tuple[Array, Array]]) -> Array:
     """BFGS updates, so that it agrees with how the gradient changed over recent steps."""
     for step, change in secants:
         expected = information @ step
-        if change @ step > _LEAST_CURVATURE * (expected @ step) > 0:
+        if (curvature := expected @ step) > 0 and change @ step > 0:
+            change = change + max(_LEAST_CURVATURE - change @ step / curvature, 0.0) * expected
             gained, lost = np.outer(change, change) / (change @ step), np.outer(expected, expected) / (expected @ step)
             information = information + gained - lost
     return information

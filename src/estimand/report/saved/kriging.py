@@ -42,6 +42,7 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
         "noise": noise.prior.dist if noise.prior else noise.held,
         "restricted": likelihood.restricted,
         "neighbours": getattr(solver, "neighbours", None),
+        "kernels": fit.plausible_kernels() if whole else fit.known_kernels,
         "metric": getattr(solver, "metric", None),
     }
 
@@ -53,7 +54,9 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     solver = solver_for(model, sites, state["metric"], state["neighbours"], restricted)
     likelihood = KrigingLikelihood(model, sites, solver, restricted)
     estimate = (state[name] for name in ("values", "summary", "information", "level"))
-    return Kriging(inputs, KrigingSolution.of_estimate(likelihood, *estimate), state["own_notes"])
+    # A file without the field took its kernel as known.
+    kernels = state.get("kernels", state["values"][None])
+    return Kriging(inputs, KrigingSolution.of_estimate(likelihood, *estimate), state["own_notes"], kernels)
 
 
 def with_rows(saved: Kriging, data: Any, columns: dict[str, Any]) -> Kriging:
