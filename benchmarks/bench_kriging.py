@@ -91,6 +91,36 @@ def bench_vecchia():
     yield race(f"fit {n:,} points, predict {_HELD_OUT:,}", ours, {"GPBoost": peer}, 10, as_accurate)
 
 
+def series(n):
+    """A Matern 3/2 process with noise at uneven times, some hundreds to a lengthscale."""
+    X, y = field(n, lengthscale=300 / n, width=1)
+    order = np.argsort(X[:, 0])
+    return n * X[order, 0], y[order]
+
+
+def celerite_fit(t, y):
+    """By L-BFGS, from within a factor of 3 of the truth."""
+    import celerite2
+    from scipy import optimize
+
+    def loss(point):
+        sd, lengthscale, noise = np.exp(point[1:])
+        process = celerite2.GaussianProcess(
+            celerite2.terms.Matern32Term(sigma=sd, rho=lengthscale, eps=1e-5), mean=point[0]
+        )
+        process.compute(t, diag=noise, quiet=True)
+        return -process.log_likelihood(y) / len(y)
+
+    start, options = [y.mean(), *np.log([y.std(), 100, 0.2])], {"eps": 1e-6, "ftol": 1e-10, "gtol": 1e-7}
+    return -len(y) * optimize.minimize(loss, start, method="L-BFGS-B", options=options).fun
+
+
+def bench_series():
+    t, y = series(300_000)
+    peers = {"celerite2": lambda: celerite_fit(t, y)}
+    yield race("fit a series of 300,000", lambda: es.krige(X=t, y=y).loglik, peers, 3, lambda a, b: a >= b - 0.01)
+
+
 def bench_million():
     X, y = field(10**6)
 

@@ -8,8 +8,8 @@ import estimand as es
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import PointPairs
-from estimand.methods.kriging.search import solver_for
 from estimand.methods.kriging.sites import Measurements, Sites
+from estimand.methods.kriging.solvers import SolverChoice
 
 K = es.kernels
 
@@ -59,7 +59,9 @@ def test_gradient_matches_differences(book, kernel, restricted, neighbours):
     sites = Sites(Measurements(X, y, design, np.ones(45), np.arange(45)), ["one", "wave"])
     model = CovarianceModel(kernel, None, ["a", "b"])
     point = np.random.default_rng(1).normal(-0.5, 0.3, len(model.free))
-    likelihood = KrigingLikelihood(model, sites, solver_for(model, sites, model.values(point), neighbours), restricted)
+    likelihood = KrigingLikelihood(
+        model, sites, SolverChoice(neighbours).solver(model, sites, model.values(point)), restricted
+    )
     moves = 1e-6 * np.eye(len(point))
     values = np.array([[likelihood(point + side * move, False).value for side in (-1, 1)] for move in moves])
     assert_allclose(likelihood(point).gradient, np.diff(values)[:, 0] / 2e-6, rtol=1e-5, atol=1e-6)

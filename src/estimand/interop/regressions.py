@@ -165,7 +165,7 @@ class GaussianProcessRegressor(RegressorMixin, SklearnEstimator):
         noise_variance: A number to hold it at. By default it is estimated.
         mean: As for `es.krige`, like the rest. By default an unknown constant.
         method: "ml" or "reml".
-        solver: "exact", "vecchia", or "auto" to choose by the number of rows.
+        solver: "exact", "state-space", "vecchia", or "auto" to choose by the number of rows.
         neighbours: How many points each is conditioned on by the "vecchia" solver.
         distance: "earth" for longitude and latitude, or "plane".
     """

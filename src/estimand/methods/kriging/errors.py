@@ -28,9 +28,10 @@ def _local(solution: KrigingSolution, new: NewPoints, rows: Any, variances: bool
     return trend + columns @ solution.residual, np.maximum(variance, 0.0), root
 
 
-def _in_blocks(new: NewPoints) -> Iterator[Array]:
+def _in_blocks(solution: KrigingSolution, new: NewPoints) -> Iterator[Array]:
+    """A solver may pass over all the sites for each block, so a block is no shorter than they are."""
     with progress(len(new.X), "Predicting") as advance:
-        for span in spans(len(new.X), _PREDICTED_ROWS):
+        for span in spans(len(new.X), max(_PREDICTED_ROWS, len(solution.objective.sites.patch))):
             if (rows := span.start + np.flatnonzero(new.complete[span])).size:
                 yield rows
             advance(span.stop - span.start)
@@ -38,7 +39,7 @@ def _in_blocks(new: NewPoints) -> Iterator[Array]:
 
 def means(solution: KrigingSolution, new: NewPoints) -> Array:
     found = np.full(len(new.X), np.nan)
-    for rows in _in_blocks(new):
+    for rows in _in_blocks(solution, new):
         found[rows] = _local(solution, new, rows, variances=False)[0]
     return found
 
@@ -63,7 +64,7 @@ class PredictionErrors:
 
     def moments(self, new: NewPoints) -> tuple[Array, Array]:
         mean, variance = np.full((2, len(new.X)), np.nan)
-        for rows in _in_blocks(new):
+        for rows in _in_blocks(self._solution, new):
             mean[rows], own, root = self._parts(new, rows, variances=True)
             variance[rows] = own + np.vecdot(root, root)
         return mean, variance
@@ -100,8 +101,7 @@ class PredictionErrors:
             errors = self._solver.correlated(self._solution.values, distinct, covariance, shocks)
         else:
             errors = sum(
-                np.sqrt(share) * self._solver.errors(truth.values, distinct, rng.standard_normal((count, size)))
-                for share, truth in self._truths
+                np.sqrt(share) * self._solver.errors(truth.values, distinct, size, rng) for share, truth in self._truths
             )
         mean, _, root = self._parts(new, slice(None), variances=False)
         return errors[which].T + (mean + rng.standard_normal((size, root.shape[1])) @ root.T)

@@ -58,7 +58,7 @@ def _inverse(lower: Array) -> Array:
 
 
 class Exact:
-    name = "exact"
+    name, is_exact = "exact", True
 
     def __init__(self, model: CovarianceModel, patch: Patch, restricted: bool = False) -> None:
         self.model, self.patch, self._restricted = model, patch, restricted

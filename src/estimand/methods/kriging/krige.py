@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.methods.kriging.copies import SLIGHT, copies
-from estimand.methods.kriging.exact import THREADED, refuse_unless_fits
+from estimand.methods.kriging.exact import THREADED
 from estimand.methods.kriging.globe import one_name_each
 from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.kernels import Kernel, Matern32, Periodic
@@ -15,33 +15,15 @@ from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
 from estimand.methods.kriging.search import DirectionSearch, PilotSearch, solve_process
 from estimand.methods.kriging.sites import Measurements, Sites
+from estimand.methods.kriging.solvers import choose
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 from estimand.progress import progress
 
-_MOST_EXACT_SITES = 4000
-_NEIGHBOURS = 30
-_MOST_NEIGHBOURS = 250
 # A difference in BIC that counts as strong evidence.
 _CLEAR_BIC = 6.0
 # The rise in log-likelihood by which the other rows must show more noise than very precise repeats do.
 _CONTRADICTED = 2.0
-
-
-def _neighbours(solver: str, wanted: int | None, count: int) -> int | None:
-    """How many to condition on, or None for the exact solver."""
-    if solver not in ("auto", "exact", "vecchia"):
-        raise ValueError(f'solver must be "auto", "exact" or "vecchia", not {solver!r}')
-    if wanted is not None:
-        if solver == "exact":
-            raise ValueError("neighbours= belongs to Vecchia's approximation; the exact solver uses every site")
-        if not (isinstance(wanted, int | np.integer) and 1 <= wanted <= _MOST_NEIGHBOURS):
-            raise ValueError(f"neighbours must be a whole number from 1 to {_MOST_NEIGHBOURS}, not {wanted!r}")
-        return int(wanted)
-    if solver == "vecchia" or (solver == "auto" and count > _MOST_EXACT_SITES):
-        return _NEIGHBOURS
-    refuse_unless_fits(count, 3, f"an exact solve for {count:,} sites", 'use solver="vecchia", or leave solver out')
-    return None
 
 
 def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs) -> None:
@@ -123,7 +105,7 @@ def _fit(
         default = Matern32(per_input=len(set(inputs.units)) > 1)
         model = CovarianceModel(kernel or default, noise, inputs.names, inputs.globe)
         sites = Sites(rows, inputs.mean_names, inputs.globe)
-        neighbours = _neighbours(solver, neighbours, len(sites.patch))
+        choice = choose(solver, neighbours, model, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
             search = _default_search(PilotSearch(model, sites, restricted, advance), noise, inputs)
@@ -131,13 +113,13 @@ def _fit(
                 notes.append("The kernel has a direction, because that fits clearly better than none.")
             elif search.model is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
-            solution = search.finish(neighbours)
+            solution = search.finish(choice)
         else:
-            solution = solve_process(model, sites, restricted, neighbours, advance)
-        if neighbours is not None:
+            solution = solve_process(model, sites, restricted, choice, advance)
+        if not (used := solution.objective.solver).is_exact:
             notes.append(
                 f"This is Vecchia's approximation: each of the {len(sites.patch):,} sites is conditioned on"
-                f" {neighbours} neighbours, and each prediction on twice as many."
+                f" {neighbours or used.neighbours} neighbours, and each prediction on twice as many."
             )
         if inputs.globe:
             lon, lat = (inputs.names[i] for i in inputs.globe)

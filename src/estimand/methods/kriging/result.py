@@ -21,6 +21,7 @@ from estimand.methods.kriging.region import LikelihoodRegion
 from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.search import solve_process
 from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solvers import SolverChoice
 from estimand.methods.kriging.trend_test import ONLY_TRENDS, trend_test
 from estimand.methods.kriging.variogram import Variogram, variogram
 from estimand.methods.regression.prediction import check_interval
@@ -180,8 +181,8 @@ class Kriging(Fit):
     def _refit(self, rng: np.random.Generator, resample: bool) -> dict[str, Any]:
         trend = self._sites.rows.y - self._sites.columns @ self.solution.residual
         sites = self._sites.with_response(trend + self.solution.simulated_errors(self._factor, rng))
-        restricted, neighbours = self.solution.objective.restricted, getattr(self._solver, "neighbours", None)
-        solution = solve_process(self._model, sites, restricted, neighbours)
+        restricted, choice = self.solution.objective.restricted, SolverChoice.of(self._solver)
+        solution = solve_process(self._model, sites, restricted, choice)
         solution.values = self._model.values(self._model.turned_near(solution.point, self.solution.point))
         return Kriging(self.inputs, solution, []).params
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,15 +13,11 @@ from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solvers import SolverChoice
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import HIDDEN_GAIN, LEVEL, Ascent, Box, Score
 from estimand.numerics.solution import Outcome
 from estimand.numerics.types import Array
-
-if TYPE_CHECKING:
-    from estimand.methods.kriging.vecchia import Vecchia
-
-    Solver = Exact | Vecchia
 
 # Up to this many sites, starts are tried on all of them.
 _FEW_SITES = 320
@@ -49,16 +44,6 @@ _PILOT_DISAGREES = 5 * _MARGIN
 _LEAST_THINNING = 3
 # A period's relative change that calls for new neighbours: over many cycles, it shifts the phase.
 _NEW_PERIOD = 1e-4
-
-
-def solver_for(
-    model: CovarianceModel, sites: Sites, values: Array, neighbours: int | None, restricted: bool = False
-) -> "Solver":
-    if neighbours is None:
-        return Exact(model, sites.patch, restricted)
-    from estimand.methods.kriging.vecchia import Vecchia  # loads Numba
-
-    return Vecchia(model, sites.patch, sites.spreads, values, neighbours)
 
 
 class _PeakSearch(Search[Array, KrigingSolution]):
@@ -204,11 +189,12 @@ class PilotSearch(_PeakSearch):
             return True
         return bool(np.ptp(new - old) > _RESHAPED or np.any(np.abs(after[periods] / before[periods] - 1) > _NEW_PERIOD))
 
-    def finish(self, neighbours: int | None) -> KrigingSolution:
-        """Once solved, climb its peaks on all the data: exactly, or with this many neighbours."""
+    def finish(self, choice: SolverChoice) -> KrigingSolution:
+        """Once solved, climb its peaks on all the data."""
         model, scales, refits = self.model, self.scales, 0
         metric = model.values(scales.point((0,) * len(scales.options)) if self.is_doubtful else self.best.point)
-        solver, stages = solver_for(model, self.sites, metric, neighbours, self.restricted), self._stages(neighbours)
+        choice = choice.at(model, self.sites, metric)
+        solver, stages = choice.solver(model, self.sites, metric, self.restricted), self._stages(choice.neighbours)
         search: _PeakSearch = self
         while stages:
             rows, tolerance = stages[0]
@@ -216,8 +202,8 @@ class PilotSearch(_PeakSearch):
             likelihood = KrigingLikelihood(model, self.sites, level, self.restricted and rows is None)
             search = _Refinement(search, likelihood, tolerance)
             values = model.values(search.solve().point)
-            if neighbours is not None and refits < 2 and self._reshaped(metric, values):
-                metric, solver, refits = values, solver_for(model, self.sites, values, neighbours), refits + 1
+            if not solver.is_exact and refits < 2 and self._reshaped(metric, values):
+                metric, solver, refits = values, choice.solver(model, self.sites, values), refits + 1
             else:
                 stages.pop(0)
         return _settled(search.best, scales.box)
@@ -260,13 +246,15 @@ def _settled(end: KrigingSolution, box: Box) -> KrigingSolution:
 
 
 def solve_process(
-    model: CovarianceModel, sites: Sites, restricted: bool, neighbours: int | None, advance: Advance = bool
+    model: CovarianceModel, sites: Sites, restricted: bool, choice: SolverChoice, advance: Advance = bool
 ) -> KrigingSolution:
     if model.free:
         (pilot := PilotSearch(model, sites, restricted, advance)).solve()
-        return pilot.finish(neighbours)
+        return pilot.finish(choice)
     values = model.values(np.zeros(0))
-    likelihood = KrigingLikelihood(model, sites, solver_for(model, sites, values, neighbours), restricted)
+    likelihood = KrigingLikelihood(
+        model, sites, choice.at(model, sites, values).solver(model, sites, values), restricted
+    )
     summary = likelihood.summary(values)
     if not np.isfinite(summary.logdet + summary.gram.sum()):
         raise EstimationError("with these held values the covariance matrix is singular; give the noise a variance")

@@ -88,9 +88,9 @@ class KrigingSolution(Solution[KrigingLikelihood]):
         return found
 
     def _information(self, seen: Array) -> Array:
-        """Observed for the exact solver, and expected for Vecchia's."""
+        """Observed for the exact solvers, and expected for Vecchia's."""
         rough, likelihood = -self.hessian[np.ix_(seen, seen)], self.objective
-        if not isinstance(likelihood.solver, Exact):
+        if not likelihood.solver.is_exact:
             return rough
         curvatures, axes = np.linalg.eigh(rough)
         steps = _DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estimand.methods.kriging.likelihood import KrigingLikelihood
-from estimand.methods.kriging.search import solver_for
+from estimand.methods.kriging.solvers import SolverChoice
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import Ascent, Box
 from estimand.numerics.solution import Outcome
@@ -47,7 +47,7 @@ def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
         raise ValueError("give both fits the same distance=")
     if small.model.slots != large.model.slots or repr(small.model.kernel) != repr(large.model.kernel):
         raise ValueError(f"give both fits the same kernel= and noise_variance=, since {ONLY_TRENDS}")
-    if len({getattr(own.solver, "neighbours", None) for own in (small, large)}) > 1:
+    if len({SolverChoice.of(own.solver).neighbours for own in (small, large)}) > 1:
         raise ValueError("give both fits the same solver= and neighbours=")
     basis, trend = large.sites.columns[:, 1:], np.column_stack([first.design, first.y - second.y])
     sizes = np.linalg.norm(np.column_stack([first.design, responses[0]]), axis=0)
@@ -59,7 +59,7 @@ def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> f
     """Of the fit's likelihood for these errors about a trend that it contains. The climb starts from the truth."""
     own = fit.solution.objective
     sites = own.sites.with_response(errors)
-    solver = solver_for(own.model, sites, values, getattr(own.solver, "neighbours", None))
+    solver = SolverChoice.of(own.solver).solver(own.model, sites, values)
     likelihood = KrigingLikelihood(own.model, sites, solver)
     if box is None:
         return likelihood.loglik(likelihood.summary(values))

@@ -63,7 +63,7 @@ def _each_block(length: int, block: int, work: Callable[[slice], None]) -> None:
 class Vecchia:
     """The index -1 pads a short list of neighbours. It stands for a site too noisy to say anything."""
 
-    name = "vecchia"
+    name, is_exact = "vecchia", False
 
     def __init__(self, model: CovarianceModel, patch: Patch, spreads: Array, metric: Array, neighbours: int) -> None:
         """`metric` holds the values of the parameters by which neighbours are chosen."""
@@ -186,7 +186,11 @@ class Vecchia:
         _each_block(new.shape[1], 2 * _block_rows(count + 1), block)
         return columns, variance
 
-    def errors(self, values: Array, new: Array, shocks: Array) -> Array:
+    def errors(self, values: Array, new: Array, size: int, rng: np.random.Generator) -> Array:
+        """Draws of the function's errors, with a row for each new point."""
+        return self._correlated(values, new, rng.standard_normal((new.shape[1], size)))
+
+    def _correlated(self, values: Array, new: Array, shocks: Array) -> Array:
         """Standard Normal `shocks`, a row for each new point, given the covariance of the function's errors there.
 
         Each point is conditioned on its nearest sites and its nearest earlier new points.
@@ -217,6 +221,6 @@ class Vecchia:
 
     def covariance(self, values: Array, new: Array) -> Array:
         """Of the function at new points, if the mean is known: correlated like `errors`, as large as predicted."""
-        root = self.errors(values, new, np.eye(new.shape[1]))
+        root = self._correlated(values, new, np.eye(new.shape[1]))
         root *= np.sqrt(self.interpolate(values, new, True)[1] / np.vecdot(root, root))[:, None]
         return root @ root.T

@@ -7,9 +7,9 @@ from estimand.methods.kriging import kernels
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.result import Kriging
-from estimand.methods.kriging.search import solver_for
 from estimand.methods.kriging.sites import Sites
 from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solvers import SolverChoice
 from estimand.report.saved.kinds import Fields, Supplied
 
 _KERNELS = {name: getattr(kernels, name) for name in (*kernels.__all__, "Sum", "Product")}
@@ -41,7 +41,8 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
         "kernel": _kernel_state(likelihood.model.kernel),
         "noise": noise.prior.dist if noise.prior else noise.held,
         "restricted": likelihood.restricted,
-        "neighbours": getattr(solver, "neighbours", None),
+        "neighbours": SolverChoice.of(solver).neighbours,
+        "filtered": SolverChoice.of(solver).is_filtered,
         "kernels": fit.plausible_kernels() if whole else fit.known_kernels,
         "metric": getattr(solver, "metric", None),
     }
@@ -51,7 +52,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     inputs, noise, restricted = state["inputs"], state["noise"], state["restricted"]
     model = CovarianceModel(_kernel(state["kernel"]), noise, inputs.names, inputs.globe)
     sites = Sites(state["rows"], inputs.mean_names, inputs.globe)
-    solver = solver_for(model, sites, state["metric"], state["neighbours"], restricted)
+    choice = SolverChoice(state["neighbours"], state.get("filtered", False))
+    solver = choice.solver(model, sites, state["metric"], restricted)
     likelihood = KrigingLikelihood(model, sites, solver, restricted)
     estimate = (state[name] for name in ("values", "summary", "information", "level"))
     # A file without the field took its kernel as known.

@@ -34,7 +34,7 @@ class KrigeOptions(TypedDict, total=False):
     precision_weights: Any
     mean: float | str | None
     method: Literal["ml", "reml"]
-    solver: Literal["auto", "exact", "vecchia"]
+    solver: Literal["auto", "exact", "state-space", "vecchia"]
     neighbours: int | None
     context: Mapping[str, Any] | None
 
@@ -62,7 +62,7 @@ def krige(
     precision_weights: Any = None,
     mean: float | str | None = None,
     method: Literal["ml", "reml"] = "ml",
-    solver: Literal["auto", "exact", "vecchia"] = "auto",
+    solver: Literal["auto", "exact", "state-space", "vecchia"] = "auto",
     neighbours: int | None = None,
     by: Any = None,
     context: Mapping[str, Any] | None = None,
@@ -84,7 +84,8 @@ def krige(
         precision_weights: What each row's noise variance is divided by, such as the number of readings in its mean.
         mean: A known constant, or beside `X` a formula in its columns, such as "x0 + x1". By default it is estimated.
         method: "ml" for maximum likelihood, or "reml" to allow for estimating the mean.
-        solver: "exact", "vecchia", or "auto", which is exact up to 4,000 distinct sites.
+        solver: "exact", "vecchia", or for one input "state-space", which is exact in linear time. "auto" takes that one
+            where it can beyond 1,000 distinct sites, and otherwise "exact" up to 4,000.
         neighbours: How many sites each is conditioned on, by default 30. It selects Vecchia's approximation.
         by: A key for each row, or the names of columns. Each group gets its own fit.
         context: Functions and constants that a formula can name.
