@@ -116,11 +116,8 @@ def _fit(
             solution = search.finish(choice)
         else:
             solution = solve_process(model, sites, restricted, choice, advance)
-        if not (used := solution.objective.solver).is_exact:
-            notes.append(
-                f"This is Vecchia's approximation: each of the {len(sites.patch):,} sites is conditioned on"
-                f" {neighbours or used.neighbours} neighbours, and each prediction on twice as many."
-            )
+        if not solution.objective.solver.is_exact:
+            notes.append(solution.objective.solver.checked(solution.values, neighbours is None))
         if inputs.globe:
             lon, lat = (inputs.names[i] for i in inputs.globe)
             notes.append(f"Distances are in kilometres on the globe, from the longitude {lon} and the latitude {lat}.")

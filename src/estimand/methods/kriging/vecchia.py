@@ -1,13 +1,14 @@
 """Vecchia's approximation: order the sites from coarse to fine, and condition each on its nearest earlier ones."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from estimand.data.fold import fold
+from estimand.methods.kriging.exact import Exact
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.pooling import pooled
@@ -21,8 +22,14 @@ from estimand.numerics.types import Array
 
 # Covariances in a block: its temporaries fit a core's own cache.
 _BLOCK_ENTRIES = 1 << 16
-# A new point is conditioned on this many times as many neighbours as a site is.
+# A new point is conditioned on this many times as many neighbours as a site is, to begin with.
 _PREDICTION_FACTOR = 2
+# The cost of a prediction goes with the cube of its neighbours.
+_MOST_PREDICTORS = 240
+# Predictions are checked in so many patches of so many sites, at some that are left out of the middle of each.
+_PATCHES, _PATCH_SITES, _LEFT_OUT = 2, 800, 16
+# A rise in the sd of predictions that cannot be seen: as a share of it, and as a share of the function's own.
+_UNSEEN, _UNSEEN_OF_FUNCTION = 0.025, 1e-3
 
 
 class _SetPairs(PointPairs):
@@ -69,6 +76,7 @@ class Vecchia:
         """`metric` holds the values of the parameters by which neighbours are chosen."""
         self.model, self._spreads, self.metric = model, spreads, metric
         self.neighbours = min(neighbours, max(len(patch) - 1, 1))
+        self.predictors = _PREDICTION_FACTOR * self.neighbours
         bulk = patch.points.clip(-2e3 * spreads[:, None], 2e3 * spreads[:, None])
         self._grain = 2.0**-36 * (np.ptp(model.embed(bulk, metric, spreads), axis=0).max() or 1.0)
         self._tree = tree = Tree(self._embedded(patch.points))
@@ -167,7 +175,7 @@ class Vecchia:
     def _sources(self, values: Array) -> tuple[Tree, Patch]:
         """What predictions are made from, in the order of its tree."""
         if (key := values.tobytes()) not in self._pooled:
-            patch = pooled(self.model, values, self.patch, self._embedded, _PREDICTION_FACTOR * self.neighbours)
+            patch = pooled(self.model, values, self.patch, self._embedded, self.predictors)
             tree = self._tree if patch is self.patch else Tree(self._embedded(patch.points))
             self._pooled[key] = tree, patch if patch is self.patch else patch.take(tree.order)
         return self._pooled[key]
@@ -175,7 +183,7 @@ class Vecchia:
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
         """The columns interpolated at new points, and the variance that is left when the mean is known."""
         (tree, patch), embedded = self._sources(values), self._embedded(new)
-        count = min(_PREDICTION_FACTOR * self.neighbours, len(patch))
+        count = min(self.predictors, len(patch))
         columns, variance = np.empty((new.shape[1], len(self._columns))), np.empty(new.shape[1])
 
         def block(span: slice) -> None:
@@ -185,6 +193,43 @@ class Vecchia:
 
         _each_block(new.shape[1], 2 * _block_rows(count + 1), block)
         return columns, variance
+
+    def _patches(self) -> Iterator[tuple[Patch, Array]]:
+        """Some sites around a random one, and the points that are left out."""
+        for middle in own_rng().integers(len(self.patch), size=_PATCHES):
+            nearest = np.argsort(np.square(self._tree.points - self._tree.points[middle]).sum(axis=1))[:_PATCH_SITES]
+            left_out = np.arange(len(nearest))[: 4 * _LEFT_OUT : 4]
+            yield self.patch.take(np.delete(nearest, left_out)), self.patch.points[:, nearest[left_out]]
+
+    def _widen(self, values: Array) -> float:
+        """Predict from enough neighbours to match exact kriging on patches. Returns the share of sd still too much."""
+        if len(self.patch) <= self.predictors:
+            return 0.0
+        patches = list(self._patches())
+        exact = np.mean([Exact(self.model, own).interpolate(values, new, True)[1] for own, new in patches])
+        least = _UNSEEN_OF_FUNCTION**2 * self.model.variance(patches[0][1], values).mean()
+
+        def variance(patch: Patch, new: Array) -> Array:
+            local = Vecchia(self.model, patch, self._spreads, self.metric, 1)
+            local.predictors = self.predictors
+            return local.interpolate(values, new, True)[1]
+
+        while True:
+            excess = np.sqrt((np.mean([variance(*own) for own in patches]) + least) / (exact + least)) - 1
+            if excess <= _UNSEEN or 2 * self.predictors > _MOST_PREDICTORS:
+                return float(excess)
+            self.predictors *= 2
+
+    def checked(self, values: Array, may_widen: bool) -> str:
+        """A note on the approximation, after choosing the neighbours of predictions if it may."""
+        excess = self._widen(values) if may_widen else 0.0
+        note = (
+            f"This is Vecchia's approximation: each of the {len(self.patch):,} sites is conditioned on"
+            f" {self.neighbours} neighbours, and each prediction on {self.predictors}."
+        )
+        if excess > _UNSEEN:
+            note += f' On a trial patch, that leaves the errors {excess:.0%} larger than with solver="exact".'
+        return note
 
     def errors(self, values: Array, new: Array, size: int, rng: np.random.Generator) -> Array:
         """Draws of the function's errors, with a row for each new point."""
@@ -196,7 +241,7 @@ class Vecchia:
         Each point is conditioned on its nearest sites and its nearest earlier new points.
         """
         (site_tree, patch), tree = self._sources(values), Tree(self._embedded(new))
-        n, size, count = len(patch), new.shape[1], _PREDICTION_FACTOR * self.neighbours
+        n, size, count = len(patch), new.shape[1], self.predictors
         unseen = Patch(new[:, tree.order], np.zeros((size, len(self._columns))), np.zeros(size), patch.floor)
         both = patch.joined(unseen)
         earlier = tree.nearest(tree.points, self.neighbours, tree.ranks)

@@ -44,6 +44,7 @@ def state(fit: Kriging, whole: bool) -> dict[str, Any]:
         "neighbours": SolverChoice.of(solver).neighbours,
         "filtered": SolverChoice.of(solver).is_filtered,
         "kernels": fit.plausible_kernels() if whole else fit.known_kernels,
+        "predictors": getattr(solver, "predictors", None),
         "metric": getattr(solver, "metric", None),
     }
 
@@ -54,6 +55,8 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Kriging:
     sites = Sites(state["rows"], inputs.mean_names, inputs.globe)
     choice = SolverChoice(state["neighbours"], state.get("filtered", False))
     solver = choice.solver(model, sites, state["metric"], restricted)
+    if state.get("predictors"):
+        solver.predictors = state["predictors"]  # type: ignore[union-attr]
     likelihood = KrigingLikelihood(model, sites, solver, restricted)
     estimate = (state[name] for name in ("values", "summary", "information", "level"))
     # A file without the field took its kernel as known.
