@@ -47,6 +47,12 @@ def test_no_noise_still_interpolates(book):
     assert es.krige(X=X, y=y, noise_variance=0).predictive(X).sd.max() < 1e-4
 
 
+def test_smooth_data_whose_best_noise_is_zero_stay_precise():
+    t = np.linspace(0, 20, 30)
+    found = es.krige(X=t, y=np.sin(t), kernel=es.kernels.RBF()).predictive(t[:-1] + 0.3)
+    assert np.abs(found.mean - np.sin(t[:-1] + 0.3)).max() < 3 * found.sd.max() < 0.01
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_five_sites_near_a_plane(seed):
     rng = np.random.default_rng(seed)

@@ -71,7 +71,7 @@ def test_a_threshold_on_the_wrong_scale_is_refused(soil, tmp_path):
     assert_allclose(fit.exceedance(NEW, np.log(500)), fit.exceedance(NEW, 500, scale="original"))
     assert not fit.exceedance(NEW, 500, scale="fitted").any()
     assert not es.krige("z ~ 1", soil, **HELD).exceedance(NEW, 500).any()
-    assert "over 500" in fit.plot("exceedance", threshold=500, scale="original").get_title()
+    assert "z is over 500" in fit.plot("exceedance", threshold=500, scale="original").get_title()
     with pytest.raises(ValueError, match="scale must be"):
         fit.predict(NEW, scale="log")
 

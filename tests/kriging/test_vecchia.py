@@ -75,8 +75,8 @@ def test_an_exact_solve_that_cannot_fit_is_refused():
 
 
 def test_predictions_take_more_neighbours_where_they_need_them(book, tmp_path):
-    X, y = book.field(1100, width=4, lengthscale=0.7, noise=0.1)
-    given = {"X": X[:1000], "y": y[:1000], "kernel": es.kernels.Matern32(1, 0.7), "noise_variance": 0.01}
+    X, y = book.field(1100, width=5, lengthscale=1.5, noise=0.1)
+    given = {"X": X[:1000], "y": y[:1000], "kernel": es.kernels.Matern32(1, 1.5), "noise_variance": 0.01}
     es.krige(**given, solver="vecchia").save(tmp_path / "k.json")
     fits = es.krige(**given), es.krige(**given, neighbours=30), es.load(tmp_path / "k.json")
     exact, fixed, chosen = (fit.predictive(X[1000:], latent=True) for fit in fits)

@@ -1,7 +1,7 @@
 """The commands that take a formula: regress and krige."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import estimand as es
 from estimand.cli import models
@@ -127,7 +127,7 @@ def krige(
             formula,
             _frame(table, [formula], [*axes, noise_column, precision_weights]),
             coords=axes,
-            distance=distance and distance.lower(),
+            distance=cast(Any, distance and distance.lower()),
             kernel=covariance or None,
             noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
             method="reml" if reml else "ml",

@@ -100,8 +100,8 @@ class PredictionErrors:
             covariance, shocks = self._about_known_means(distinct), rng.standard_normal((count, size))
             errors = self._solver.correlated(self._solution.values, distinct, covariance, shocks)
         else:
-            errors = sum(
-                np.sqrt(share) * self._solver.errors(truth.values, distinct, size, rng) for share, truth in self._truths
-            )
+            errors = np.zeros((count, size))
+            for share, truth in self._truths:
+                errors += np.sqrt(share) * self._solver.errors(truth.values, distinct, size, rng)
         mean, _, root = self._parts(new, slice(None), variances=False)
         return errors[which].T + (mean + rng.standard_normal((size, root.shape[1])) @ root.T)

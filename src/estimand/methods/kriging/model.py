@@ -222,7 +222,8 @@ class CovarianceModel:
         return self.chart.point({name: values[places] for name, places in self._free_places.items()}) / self._units
 
     def stretches(self, values: Array) -> Array:
-        return np.array([slot.stretch(value) for slot, value in zip(self.holes, values[self.free], strict=True)])
+        """From the values of the holes alone."""
+        return np.array([slot.stretch(value) for slot, value in zip(self.holes, values, strict=True)])
 
     def turned_near(self, point: Array, middle: Any = np.pi / 2) -> Array:
         """With each angle that no prior pins moved by half turns, which change nothing, to be nearest the `middle`."""

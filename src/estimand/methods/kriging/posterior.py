@@ -17,6 +17,7 @@ from estimand.methods.kriging.exact import THREADED, Exact
 from estimand.methods.kriging.kernels import Linear, Periodic, range_of
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import Hyperparameter
+from estimand.methods.kriging.region import LikelihoodRegion
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.regression.averaged import averaged
@@ -63,7 +64,7 @@ class KrigingTarget(Target):
             point = np.array([slot.coordinate(value) for slot, value in zip(holes, values, strict=True)])
             score, (own, pull, _) = self._likelihood(point, with_slopes, rescale=False), self._model.log_prior(point)
             logs[index], slopes[index] = score.value - own, score.gradient - pull
-            slopes[index] /= [slot.stretch(value) for slot, value in zip(holes, values, strict=True)]
+            slopes[index] /= self._model.stretches(values)
         return np.fmax(logs, -np.inf), slopes
 
     def log_density(self, points: Array) -> Array:
@@ -72,12 +73,18 @@ class KrigingTarget(Target):
     def gradient(self, scales: Array) -> Gradient:
         return partial(self._priors.posterior, self._loglik, with_slopes=True)
 
+    def _climb(self, values: Array) -> Mode:
+        point, axes = self._priors.start(values, np.diag(self._model.stretches(values)) / 4, self._stated.priors)
+        return climb_by_gradient(self.log_density, self.gradient(axes.diagonal()), point, axes)
+
     def peaks(self) -> list[Mode]:
+        """A parameter at a limit starts from its prior, and from near that limit, as smooth data with no noise need."""
+        solution, free = self._solution, self._model.free
         medians = [self._stated.priors[name].quantile(0.5) for name in self.chart.holes]
-        values = np.where(self._solution.level, medians, self._solution.values[self._model.free])
-        sizes = [slot.stretch(value) for slot, value in zip(self._model.holes, values, strict=True)]
-        point, axes = self._priors.start(values, np.diag(sizes) / 4, self._stated.priors)
-        peak = climb_by_gradient(self.log_density, self.gradient(axes.diagonal()), point, axes)
+        starts = [np.where(solution.level, medians, solution.values[free])]
+        if solution.level.any():
+            starts.append(self._model.values(LikelihoodRegion(solution, has_mean=False).origin)[free])
+        peak = max(map(self._climb, starts), key=lambda peak: np.fmax(peak.log_mass, -np.inf))
         if not np.isfinite(peak.log_mass):
             raise EstimationError("no parameters that the prior allows were found to give the data a chance")
         return [peak]

@@ -61,7 +61,7 @@ class LikelihoodRegion:
         return solution.objective.at_mean(point, solution.residual, unit)
 
     @cached_property
-    def _origin(self) -> Array:
+    def origin(self) -> Array:
         """The peak, but with each faded parameter where it is about to make a difference, so that a climb feels it."""
         box = self._box
         point, floor = box.clip(self._peak), self._solution.value - _UNFELT
@@ -92,7 +92,7 @@ class LikelihoodRegion:
         with np.errstate(all="ignore"), one_blas_thread(len(self._sites.patch) < THREADED):
             top = self._score(self._box.clip(self._peak))
             if self._solution.level.any():
-                top = self._score(self._origin)._replace(value=top.value)
+                top = self._score(self.origin)._replace(value=top.value)
             return np.array([[self._end(top, i, side, z) for i in range(len(self._peak))] for side in (-1, 1)])
 
     def _held(self, near: Score, index: int, value: float, tolerance: float, floor: float) -> Score | None:
@@ -153,5 +153,5 @@ class LikelihoodRegion:
 
         reach = np.where(np.arange(len(self._peak)) < self._holes, 1.0, np.inf)
         return Surface(
-            objective, lambda point: params | self.params_at(point), self._origin, len(self._sites.site), reach
+            objective, lambda point: params | self.params_at(point), self.origin, len(self._sites.site), reach
         )

@@ -1,6 +1,7 @@
 """Take predictions of a transformed response, such as log(zinc), back to the scale on which it was measured."""
 
 import ast
+import functools
 import math
 from collections.abc import Mapping
 from numbers import Real
@@ -86,7 +87,9 @@ class ResponseScale(NamedTuple):
         if not self.power and not self.inner_shift and self.inner_factor > 0:
             meanlog = (mean - self.shift) / self.factor - math.log(self.inner_factor)
             return LogNormal.unchecked({"meanlog": meanlog, "sdlog": np.sqrt(variance) / abs(self.factor)})
-        return BackTransformed.unchecked({"centre": mean, "spread": np.sqrt(variance), "undo": lambda: self})
+        # A setting that is a tuple would be taken for an array.
+        undo = functools.partial(ResponseScale, *self)
+        return BackTransformed.unchecked({"centre": mean, "spread": np.sqrt(variance), "undo": undo})
 
     def _then(self, shift: float = 0.0, factor: float = 1.0) -> "ResponseScale | None":
         return self._replace(shift=shift + factor * self.shift, factor=factor * self.factor) if factor else None

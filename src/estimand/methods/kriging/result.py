@@ -126,7 +126,7 @@ class Kriging(Fit):
     @property
     def cov(self) -> Array:
         """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
-        stretches = self._model.stretches(self._values)
+        stretches = self._model.stretches(self._values[self._model.free])
         return self.solution.log_cov * np.outer(stretches, stretches)
 
     @cached_property

@@ -8,6 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from estimand.errors import DataError
+from estimand.methods.formulas.code import expression
+from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.result import Kriging, Scale
 from estimand.methods.kriging.sites import bulk
 from estimand.methods.kriging.variogram import Variogram, measured
@@ -74,12 +76,16 @@ def _grid(fit: Kriging, side: int, margin: float) -> Array:
     ends = np.array([sites.min(axis=0) - margins, sites.max(axis=0) + margins])
     if globe:
         ends[:, globe] = ends[:, globe].clip([-360, -90], [360, 90])
-    sides = np.linspace(*ends, side).T
+    sides = np.linspace(ends[0], ends[1], side).T
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
 def _response(fit: Kriging, scale: Scale) -> str:
-    return fit.inputs.response_name + (", on the original scale" if scale == "original" else "")
+    written = fit.inputs.response_name
+    if fit.inputs.scale(scale) == ResponseScale():
+        return written
+    names = expression(written).names
+    return names[0] if len(names) == 1 else f"{written}, undone"
 
 
 def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95, scale: Scale = None) -> Any:
@@ -143,7 +149,7 @@ def _exceedance(
     new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
     threshold = float(fit.inputs.scale(scale).original(np.median(fit.observed)) if threshold is None else threshold)
     chances = fit.exceedance(new, threshold, scale=scale, latent=latent)
-    title = f"Chance of over {threshold:.4g}: {_response(fit, scale)}"
+    title = f"Chance that {_response(fit, scale)} is over {threshold:.4g}"
     return _map(fit, axes(ax), new, chances, title, cmap="RdYlBu_r", vmin=0, vmax=1)
 
 
