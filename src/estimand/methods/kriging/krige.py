@@ -51,7 +51,9 @@ def _default_search(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> P
         if len(sites.site) <= len(model.free) + len(inputs.mean_names):
             break
         if kernel.has_direction:
-            other: PilotSearch = DirectionSearch(model, search)
+            if not (directed := DirectionSearch(model, search)).is_promising:
+                break
+            other: PilotSearch = directed
         else:
             other = PilotSearch(model, sites, search.restricted, search.advance)
         gain, extra = other.solve().value - search.best.value, len(model.free) - len(search.model.free)

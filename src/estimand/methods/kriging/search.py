@@ -214,10 +214,12 @@ class DirectionSearch(PilotSearch):
 
     def __init__(self, model: CovarianceModel, simpler: PilotSearch) -> None:
         super().__init__(model, simpler.sites, simpler.restricted, simpler.advance)
-        self._simpler = simpler
+        self._start = self._best_of(self.scales.directed(simpler.model, simpler.best.point), 1)[0]
+        # A direction that clearly pays gains something at the nearest of those tried.
+        self.is_promising = self.likelihood(self._start, slopes=False).value > simpler.best.value - _SAME_HEIGHT
 
     def starts(self) -> Iterator[Array]:
-        yield from self._best_of(self.scales.directed(self._simpler.model, self._simpler.best.point), 1)
+        yield self._start
 
 
 def _settled(end: KrigingSolution, box: Box) -> KrigingSolution:

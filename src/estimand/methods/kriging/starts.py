@@ -25,7 +25,7 @@ _FADED = 30
 _MULTIPLES = np.array([1 / 3, 1 / 2, 2, 3, 4, 5])
 _FADING = {"variance": 1, NOISE: 1, "lengthscale": -2, "alpha": -1, "period": 0, "ratio": 0, "angle": 0}
 # The directions that are tried, in degrees, and the ratio that goes with them.
-_ANGLES, _RATIO = np.arange(0.0, 180.0, 30.0), 0.4
+_ANGLES, _RATIO = np.arange(0.0, 180.0, 30.0), 0.6
 # In degrees, further than any climb turns.
 _MOST_TURNED = 3600.0
 
