@@ -91,3 +91,11 @@ def test_kriging_on_the_original_scale(estimand):
     np.testing.assert_allclose(found.exceedance, logs.sf(np.log(12)))
     assert "original" in estimand.error("predict m.json d.csv --above 30")
     assert "kriging" in estimand.error("predict m.json --above 3")
+
+
+def test_kriging_on_the_globe_with_a_direction(estimand):
+    ROWS.assign(north=np.arange(40) / 9).to_csv("d.csv", index=False)
+    estimand("krige d.csv y --coords x,north --distance earth --kernel Matern32(directional=True) --save m.json")
+    found = es.load("m.json")
+    assert "angle" in found.params
+    assert "kilometres" in str(found)

@@ -30,9 +30,10 @@ def soil(book):
 
 
 @pytest.mark.parametrize("response", INVERSES)
-def test_the_original_scale_agrees_with_quadrature(soil, response):
+def test_the_original_scale_agrees_with_quadrature(soil, response, tmp_path):
     fit, inverse = es.krige(f"{response} ~ 1", soil, **HELD, context={"c": 2}), INVERSES[response]
-    normal, found = fit.predictive(NEW), fit.predictive(NEW, scale="original")
+    fit.predictive(NEW, scale="original").save(tmp_path / "d.json")
+    normal, found = fit.predictive(NEW), es.load(tmp_path / "d.json")
     z = np.linspace(-12, 12, 24_001)[:, None]
     first, second = (
         integrate.simpson(inverse(normal.mean + normal.sd * z) ** k * stats.norm.pdf(z), z[:, 0], axis=0)

@@ -13,10 +13,11 @@ from estimand.data.design import INTERCEPT
 from estimand.data.frames import Frame, is_frame
 from estimand.data.matrix import Matrix, Names, as_names, as_table
 from estimand.errors import DataError
+from estimand.families.back_transformed import ResponseScale
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
 from estimand.methods.kriging.globe import Globe, check_degrees, find_globe
-from estimand.methods.kriging.response import ResponseScale, scale_of
+from estimand.methods.kriging.response import scale_of
 from estimand.methods.kriging.sites import Measurements
 from estimand.numerics.types import Array
 

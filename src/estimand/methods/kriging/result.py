@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.pairing import check_paired
+from estimand.families.back_transformed import ResponseScale
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
@@ -18,7 +19,6 @@ from estimand.methods.kriging.errors import PredictionErrors, means
 from estimand.methods.kriging.inputs import KrigingInputs, NewPoints
 from estimand.methods.kriging.model import NOISE
 from estimand.methods.kriging.region import LikelihoodRegion
-from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.search import solve_process
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.solvers import SolverChoice

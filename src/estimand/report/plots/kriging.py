@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from estimand.errors import DataError
+from estimand.families.back_transformed import ResponseScale
 from estimand.methods.formulas.code import expression
-from estimand.methods.kriging.response import ResponseScale
 from estimand.methods.kriging.result import Kriging, Scale
 from estimand.methods.kriging.sites import bulk
 from estimand.methods.kriging.variogram import Variogram, measured

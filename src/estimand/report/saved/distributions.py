@@ -16,6 +16,7 @@ from estimand.report.saved.kinds import Supplied, needs_code
 
 # The library's families that have no public name.
 _UNLISTED = {
+    "BackTransformed": "back_transformed",
     "JointMixture": "mixture",
     "RemainingLife": "family",
     "Rounded": "multivariate.margins",
