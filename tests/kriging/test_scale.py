@@ -112,6 +112,16 @@ def test_nested_trends(book, soil):
             es.lr_test(other, sloped)
 
 
+def test_the_chi_square_law_serves_a_rough_covariate_but_not_a_smooth_one(book):
+    X, z = book.field(150)
+    data = {"x": X[:, 0], "y": X[:, 1], "z": z, "rough": np.random.default_rng(1).normal(size=150)}
+    options = {"coords": ["x", "y"], "kernel": es.kernels.Matern32()}
+    flat, rough, smooth = (es.krige(f"z ~ {trend}", data, **options) for trend in ("1", "rough", "x"))
+    assert "chi-square" in es.lr_test(flat, rough).method
+    assert "too small" in es.lr_test(flat, smooth, method="chi-square").notes[0]
+    assert es.lr_test(es.krige("z ~ 1", data, mean=5, **options), flat, method="chi-square").notes
+
+
 def test_with_only_the_variance_unknown_the_simulated_test_is_the_f_test(soil):
     options = HELD | {"kernel": es.kernels.Matern32(lengthscale=0.1), "noise_variance": 0}
     few = {name: column[:9] for name, column in soil.items()}

@@ -1,6 +1,7 @@
 """The likelihood-ratio test of a trend against a wider one, under one model of the covariance."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import Ascent, Box
 from estimand.numerics.solution import Outcome
 from estimand.numerics.types import Array, Seed
+from estimand.progress import progress
 from estimand.results.fit import Estimator
 from estimand.results.nested import chi_square_test, likelihood_ratio, simulated_test, wants_simulation
 from estimand.results.result import Test
@@ -23,8 +25,10 @@ ONLY_TRENDS = (
     " lie on the edge of a richer one, where the chi-square law fails; compare `aic` or `loo`, or see whether"
     " `confint()` covers the held value"
 )
-# Correlated rows count for fewer, so the chi-square law sets in late. Up to this many sites, simulating is affordable.
-_MOST_SIMULATED = 200
+# The chi-square law holds from so many effective rows.
+_FEW_ROWS = 100
+# The data sets that are affordable by default, up to each number of sites.
+_REPLICATES = {200: 999, 1000: 199}
 # Unless more are asked for, it stops once so many data sets exceed the statistic.
 _ENOUGH = 20
 _LEAST_GAIN = 1e-3
@@ -55,6 +59,13 @@ def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
         raise ValueError("the fits are not nested: the second trend must contain the first")
 
 
+def _effective_rows(restricted: "Kriging", full: "Kriging") -> float:
+    """The number of independent rows that would say as much about the least certain of the added terms."""
+    small, large = (fit.solution.objective.sites.columns for fit in (restricted, full))
+    added = np.linalg.svd(large[:, 1:].T @ small[:, 1:])[0][:, small.shape[1] - 1 :]
+    return float(large[:, 0] @ large[:, 0] / np.linalg.eigvalsh(added.T @ full.solution.mean_cov @ added)[-1])
+
+
 def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> float:
     """Of the fit's likelihood for these errors about a trend that it contains. The climb starts from the truth."""
     own = fit.solution.objective
@@ -73,15 +84,20 @@ def trend_test(restricted: "Kriging", full: "Kriging", method: str | None, repli
     statistic, df = likelihood_ratio(restricted, full)
     model, sites = null.objective.model, null.objective.sites
     # With the covariance held, the chi-square law is exact.
-    if not is_asked and (method or not model.free or len(sites.patch) > _MOST_SIMULATED):
-        return chi_square_test(statistic, df)
+    is_regular = not model.free or _effective_rows(restricted, full) >= _FEW_ROWS
+    affordable = next((count for most, count in _REPLICATES.items() if len(sites.patch) <= most), None)
+    if not is_asked and (method or is_regular or not affordable):
+        doubt = 'The added terms are hard to tell from the field, so this p-value is too small; use method="simulated".'
+        return replace(chi_square_test(statistic, df), notes=() if is_regular else (doubt,))
 
     def nulls(count: int, rng: np.random.Generator) -> Iterator[Array]:
         factor, box = null.dense_factor('use method="chi-square"'), Scales(model, sites).box if model.free else None
-        for _ in range(count):
-            errors = null.simulated_errors(factor, rng)
-            small, large = (_maximum(fit, errors, null.values, box) for fit in (restricted, full))
-            yield np.maximum([2 * (large - small)], 0.0)
+        with progress(count, "Simulating") as advance:
+            for _ in range(count):
+                errors = null.simulated_errors(factor, rng)
+                small, large = (_maximum(fit, errors, null.values, box) for fit in (restricted, full))
+                advance(1)
+                yield np.maximum([2 * (large - small)], 0.0)
 
-    enough = _ENOUGH if replicates is None else None
-    return simulated_test(statistic, df, nulls, "simulated data sets, each refitted", replicates, seed, enough)
+    count, enough = (affordable, _ENOUGH) if replicates is None else (replicates, None)
+    return simulated_test(statistic, df, nulls, "simulated data sets, each refitted", count, seed, enough)
