@@ -105,3 +105,12 @@ def test_refusals(book):
     X, y = book.field(20, width=3)
     with pytest.raises(ValueError, match="two inputs of a map"):
         es.krige(X=X, y=y, kernel=K.RBF(directional=True))
+
+
+def test_a_direction_without_a_maximum_gives_way(book):
+    r = np.random.default_rng(12)
+    X = r.uniform(0, 1, (75, 2))
+    y = np.linalg.cholesky(book.matern32(X, X, 1, 0.1) + 1e-9 * np.eye(75)) @ r.normal(size=75) + r.normal(0, 0.1, 75)
+    fit = es.krige(X=X[:15], y=y[:15])
+    assert fit.params == es.krige(X=X[:15], y=y[:15], kernel=K.Matern32()).params
+    assert not any("direction" in note for note in fit.notes)

@@ -92,3 +92,72 @@ def test_a_map_across_the_date_line():
     ax = es.krige("z ~ 1", islands, coords=["lat", "lon"]).plot("mean")
     assert ax.get_xlabel() == "lon"
     assert_allclose(ax.get_xlim(), [170, 190], atol=1)
+
+
+def test_a_trend_reads_a_longitude_as_it_was_fitted(tmp_path):
+    west = WORLD.assign(lon=250 + WORLD.lon / 18)
+    es.krige("z ~ lon + lat", west, coords=["lon", "lat"]).save(tmp_path / "k.json")
+    new = np.array([[250.0, 40], [-110, 40], [265, 40], [-95, 40]])
+    found = es.load(tmp_path / "k.json").predict(new)
+    assert_allclose(found[::2], found[1::2])
+    assert new[1, 0] == -110
+
+
+def with_names(names, places=PLACES, **options):
+    columns = np.c_[places, WORLD.z.to_numpy()[::-1], places[::-1, 1]][:, : len(names)]
+    return es.krige(X=pd.DataFrame(columns, columns=names)[sorted(names)[::-1]], y=WORLD.z, kernel=K.RBF(), **options)
+
+
+@pytest.mark.parametrize("distance", [None, "earth"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "lon lat long_term_rain",
+        "lon lat home_lon home_lat",
+        "site_lon site_lat sun_lat",
+        "lons lats",
+        "longitudes latitudes",
+        "xlong xlat",
+        "longitud latitud",
+        "londd latdd",
+        "long_wgs lat_wgs",
+    ],
+)
+def test_which_columns_are_the_place(names, distance):
+    lon, lat, *_ = names = names.split()
+    assert f"globe, from the longitude {lon} and the latitude {lat}." in with_names(names, distance=distance).notes[0]
+
+
+def test_names_that_do_not_settle_it():
+    for names, places in [("lon_km lat_km", PLACES), ("lon_rad lat_rad", PLACES), ("lon lat", PLACES / 20 + [0, 110])]:
+        assert "on a plane" in with_names(names.split(), places).notes[0]
+    assert with_names(["long_term_rain", "lat"]).inputs.globe is None
+    with pytest.raises(ValueError, match="takes degrees"):
+        with_names(["lon_rad", "lat_rad"], distance="earth")
+    with pytest.raises(ValueError, match="unclear which"):
+        with_names(["from_lon", "from_lat", "to_lon", "to_lat"])
+
+
+def test_bands_of_latitude(book, tmp_path):
+    r = np.random.default_rng(0)
+    lon, lat = r.uniform(-180, 180, 300), np.degrees(np.arcsin(r.uniform(0.2, 1, 300)))
+    X, y = np.c_[lon, lat], np.sin(lat / 4) + r.normal(0, 0.1, 300)
+    es.krige(X=X, y=y, distance="earth").save(tmp_path / "k.json")
+    fit = es.load(tmp_path / "k.json")
+    assert fit.loo.rmse < 0.11
+    place, north = fit.params["lengthscale"]
+    t = np.sqrt(3) * np.hypot(chords(X, X) / place, RADIUS * np.radians(lat - lat[:, None]) / north)
+    cov = fit.params["variance"] * (1 + t) * np.exp(-t) + fit.params["noise_variance"] * np.eye(300)
+    assert_allclose(fit.loglik, book.loglik(cov, np.ones((300, 1)), y))
+    again = es.krige(X=X, y=y, distance="earth", kernel=fit.kernel, neighbours=60)
+    assert_allclose(again.predict(X[:5]), fit.predict(X[:5]), atol=0.05)
+    assert fit.variogram(1, 1200, angle=0).semivariance < 0.1 < fit.variogram(1, 1200, angle=90).semivariance
+    with pytest.raises(ValueError, match="on the globe"):
+        es.krige(X=X, y=y, kernel=fit.kernel)
+
+
+@pytest.mark.parametrize(("angle", "step"), [(0, [2, 0]), (45, [2, 1]), (90, [0, 1]), (135, [-2, 1])])
+def test_each_pair_has_its_own_bearing(angle, step):
+    starts = np.c_[np.arange(-180, 180, 30), np.full(12, 60)]
+    fit = es.krige(X=np.r_[starts, starts + step], y=WORLD.z[:24], distance="earth", kernel=K.RBF(1, 100))
+    assert fit.variogram(1, 300, angle=angle).pairs == 12

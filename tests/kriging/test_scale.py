@@ -127,3 +127,24 @@ def test_with_only_the_variance_unknown_the_simulated_test_is_the_f_test(soil):
     few = {name: column[:9] for name, column in soil.items()}
     found = es.lr_test(*(es.krige(f"log(z) ~ {trend}", few, **options) for trend in ("1", "x + y")), replicates=300)
     assert_allclose(found.pvalue, stats.f(2, 6).sf(3 * np.expm1(found.statistic / 9)), atol=0.07)
+
+
+@pytest.mark.parametrize(
+    ("response", "low", "high", "wrong", "meant"),
+    [("sqrt(z)", 2.3, 42, 15, 7), ("log(z)", 0.18, 17, 10, 3.3), ("log(z)", 0.002, 0.18, 0.05, -1)],
+)
+def test_a_threshold_whose_transform_is_among_the_data(soil, response, low, high, wrong, meant):
+    fit = es.krige(f"{response} ~ 1", soil | {"z": np.geomspace(low, high, len(soil["z"]))}, **HELD)
+    with pytest.raises(ValueError, match='pass scale="original"'):
+        fit.exceedance(NEW, wrong)
+    assert_allclose(fit.exceedance(NEW, meant), fit.exceedance(NEW, meant, scale="fitted"))
+
+
+@pytest.mark.parametrize("power", [1e-4, 0.01, 0.05, 0.3])
+def test_a_small_power(soil, power):
+    fit = es.krige(f"I((z**{power} - 1) / {power}) ~ 1", soil, **HELD)
+    fitted, found = fit.predictive(NEW), fit.predictive(NEW, scale="original")
+    z = np.linspace(-12, 12, 24001)[:, None]
+    values = np.maximum(1 + power * (fitted.mean + fitted.sd * z), 0) ** (1 / power)
+    mean, square = (np.average(values**k, axis=0, weights=np.exp(-(z[:, 0] ** 2) / 2)) for k in (1, 2))
+    assert_allclose([found.mean, found.sd], [mean, np.sqrt(square - mean**2)])

@@ -68,3 +68,47 @@ def test_other_kernels():
         es.krige(X=TIMES, y=VALUES, kernel=K.RBF(), solver="state-space")
     spikes = K.Periodic(1, 0.01, 7)
     assert es.krige(X=TIMES, y=VALUES, kernel=spikes, noise_variance=1, solver="state-space").solver == "exact"
+
+
+@pytest.mark.parametrize("kernel", [K.Matern32(2e10, 7e6), K.Periodic(1e7, 1, 50) + K.Matern52(1e7, 1e5)])
+def test_a_noise_that_is_tiny_beside_the_variance(kernel):
+    t, new = np.r_[:300.0, 1300:1600], [-30, -2, -1, 150.5, 1290, 1299, 1600]
+    given = {"X": t, "y": t / 10 + np.random.default_rng(1).normal(0, 0.3, 600), "noise_variance": 0.09}
+    dense, fit = (es.krige(**given, kernel=kernel, solver=solver) for solver in ("exact", "state-space"))
+    cov = dense.covariance(new)
+    sds = np.sqrt(cov.diagonal())
+    assert_allclose(fit.predictive(new).sd, sds, rtol=0.002)
+    assert_allclose((fit.covariance(new) - cov) / np.outer(sds, sds), 0, atol=0.004)
+    assert_allclose(fit.sample(new, 2000, seed=0).std(axis=0), sds, rtol=0.06)
+
+
+def test_a_floor_that_stands_in_for_the_noise_is_noted():
+    t = np.arange(2000.0)
+    y = t / 10 + np.random.default_rng(1).normal(0, 0.3, 2000)
+    assert any("rounding" in note for note in es.krige(X=t, y=y).notes)
+    assert not any("rounding" in note for note in es.krige(X=t, y=y, mean="x0").notes)
+
+
+@pytest.mark.parametrize("solver", ["auto", "state-space"])
+def test_a_search_that_outgrows_the_filter_changes_solver(solver):
+    r = np.random.default_rng(0)
+    t = np.sort(r.uniform(0, 100, 1050))
+    fit = es.krige(X=t, y=(t % 7 < 1) * 3 + r.normal(0, 0.1, 1050), kernel=K.Periodic(period=7), solver=solver)
+    assert fit.solver == "exact"
+    assert_allclose(fit.loglik, 202.696, atol=0.001)
+
+
+@pytest.mark.parametrize(("lengthscale", "solver"), [(3, "state-space"), (0.15, "exact")])
+def test_the_default_weighs_the_states(lengthscale, solver):
+    t, kernel = np.arange(1100.0), K.Periodic(1, lengthscale, 24.3)
+    assert es.krige(X=t, y=np.sin(t), kernel=kernel, noise_variance=1).solver == solver
+
+
+def test_an_average_needs_no_matrix():
+    given = {"X": TIMES, "y": VALUES, "kernel": KERNELS["smooth"], "noise_variance": 0.1}
+    dense, fit = es.krige(**given), es.krige(**given, solver="state-space")
+    assert_allclose(fit.average(NEW).high, dense.average(NEW).high)
+    coarse, fine = (15 + 10 * (np.arange(count) + 0.5) / count for count in (500, 200_000))
+    assert_allclose(fit.average(fine).high, dense.average(coarse).high, atol=1e-5)
+    with pytest.raises(MemoryError, match="coarser grid"):
+        dense.average(np.linspace(0, 1, 1_000_000))

@@ -14,6 +14,26 @@ from estimand.numerics.types import Array, Value
 
 # A smaller sd, as a share of the mean, changes a moment by less than rounding does.
 _LEAST_SD = 1e-8
+# A peak so many of its widths above 0 is integrated by Gauss's rule, whose nodes then all lie above 0.
+_CLEAR, _NODES = 9.0, 20
+
+
+def _power_moment(mean: Array, sd: Array, k: float) -> Array:
+    """Of a Normal's positive part. The closed form's factors overflow for a high power, or far from 0."""
+    z = np.where(sd == 0, 0.0, mean / sd)
+    # Where the integrand peaks, in sds above the mean and above 0, and its width there.
+    lift = 2 * k / (z + np.sqrt(z * z + 4 * k))
+    peak = z + lift
+    width, total = (1 + k / peak**2) ** -0.5, np.zeros(z.shape)
+    for node, weight in zip(*special.roots_hermitenorm(_NODES), strict=True):
+        move = lift + width * node
+        total += weight * np.exp(k * np.log(mean + sd * move) + (node**2 - move**2) / 2)
+    is_clear = peak > _CLEAR * width
+    z = np.where(is_clear, 0.0, z / math.sqrt(2))
+    even = special.gamma((k + 1) / 2) * special.hyp1f1(-k / 2, 0.5, -z * z)
+    odd = 2 * z * special.gamma(k / 2 + 1) * special.hyp1f1((1 - k) / 2, 1.5, -z * z)
+    closed = (math.sqrt(2) * sd) ** k * np.maximum(even + odd, 0.0) / math.sqrt(2)
+    return np.where(is_clear, width * total, closed) / math.sqrt(2 * math.pi)
 
 
 class ResponseScale(NamedTuple):
@@ -47,11 +67,7 @@ class ResponseScale(NamedTuple):
         k = order / self.power
         if not variance.any():
             return np.maximum(mean, 0.0) ** k
-        sd = np.maximum(np.sqrt(2 * variance), _LEAST_SD * np.abs(mean))
-        z = np.where(sd == 0, 0.0, mean / sd)
-        even = special.gamma((k + 1) / 2) * special.hyp1f1(-k / 2, 0.5, -z * z)
-        odd = 2 * z * special.gamma(k / 2 + 1) * special.hyp1f1((1 - k) / 2, 1.5, -z * z)
-        return sd**k * np.maximum(even + odd, 0.0) / (2 * math.sqrt(math.pi))
+        return _power_moment(mean, np.maximum(np.sqrt(variance), _LEAST_SD * np.abs(mean)), k)
 
     def original(self, mean: Value, variance: Value = 0.0) -> Array:
         """The mean of y, if the fitted response is Normal. With no variance, that undoes the transform."""

@@ -58,17 +58,17 @@ def _multiply(entries: Array, side: int, values: Array, source: Array, target: A
 
 
 @_inlined
-def _propagate(entries: Array, side: int, values: Array, state: Array, spare: Array) -> None:
+def _propagate(entries: Array, values: Array, state: Array, spare: Array) -> None:
     """`state` is a symmetric matrix, which is multiplied on both sides, and then columns, which are on the left."""
     size = len(state)
-    _multiply(entries, side, values, state, spare)
+    _multiply(entries, 0, values, state, spare)
     for i in range(size):
         for j in range(size):
             state[i, j] = 0.0
         for j in range(size, state.shape[1]):
             state[i, j] = spare[i, j]
     for e in range(len(values)):
-        row, column, value = _at(entries[e, side]), _at(entries[e, 1 - side]), values[e]
+        row, column, value = _at(entries[e, 0]), _at(entries[e, 1]), values[e]
         for j in range(size):
             state[row, j] += value * spare[j, column]
 
@@ -90,7 +90,7 @@ def forward(
     for t in range(len(gaps)):
         if t == 0 or gaps[t] != gaps[t - 1]:
             _transition(process, gaps[t], parts, values)
-        _propagate(process.entries, 0, values, state, spare)
+        _propagate(process.entries, values, state, spare)
         for j in range(size):
             move[j] = process.g[j]
         for c in range(width):
@@ -120,6 +120,30 @@ def forward(
     return found, variances
 
 
+@_inlined
+def _compress(root: Array, spare: Array, used: int) -> None:
+    """Make the first `used` columns a triangle with the same product, by modified Gram-Schmidt."""
+    size = len(root)
+    for i in range(size):
+        square = 0.0
+        for c in range(used):
+            square += root[i, c] * root[i, c]
+        norm = np.sqrt(square)
+        for c in range(used):
+            spare[0, c] = root[i, c] / norm if norm else 0.0
+            root[i, c] = 0.0
+        root[i, i] = norm
+        for j in range(i + 1, size):
+            part = 0.0
+            for c in range(used):
+                part += root[j, c] * spare[0, c]
+            for c in range(used):
+                root[j, c] -= part * spare[0, c]
+            spare[j, i] = part
+        for c in range(i):
+            root[i, c] = spare[i, c]
+
+
 @_compiled
 def backward(
     process: Process,
@@ -129,44 +153,53 @@ def backward(
     gains: Array,
     rows: Array,
     count: int,
-    is_joint: bool,
+    joint: int,
 ) -> tuple[Array, Array]:
     """What later values add to each forecast, and take from its variance. `rows` has its place of `count`, or -1.
 
-    If it `is_joint`, the first has instead the covariances with the later points that have rows.
+    With `joint` columns, the first has instead the covariances with the later points that have rows, each added to
+    the column of its row modulo `joint`.
+
+    What later values know of the state is kept as a root, which gains a column with each. The matrix itself would
+    lose twice the digits, which is all of them before a gap if the noise is tiny beside the variance.
     """
-    size = len(process.g)
-    width = count if is_joint else innovations.shape[1]
-    state, spare = np.zeros((size, size + width)), np.zeros((size, size + width))
+    size, width = len(process.g), joint if joint else innovations.shape[1]
+    room, used = size + max(size // 2, 4), 0
+    state, spare = np.zeros((size, room + width)), np.zeros((size, room + width))
     parts, values = np.zeros((len(process.rates), 3)), np.zeros(len(process.entries))
-    added, taken, seen = np.zeros((count, width)), np.zeros(count), np.zeros(size + width)
+    added, taken, seen = np.zeros((count, width)), np.zeros(count), np.zeros(room + width)
     for t in range(len(gaps) - 1, -1, -1):
-        less, precision = 0.0, precisions[t]
-        for j in range(size + width):
+        precision = precisions[t]
+        if used == room:
+            _compress(state, spare, used)
+            used = size
+        for j in range(room + width):
             seen[j] = 0.0
         for i in range(size):
-            for j in range(size + width):
+            for j in range(room + width):
                 seen[j] += gains[t, i] * state[i, j]
-        for i in range(size):
-            less += gains[t, i] * seen[i]
         if rows[t] >= 0:
-            taken[rows[t]] = less
+            for j in range(used):
+                taken[rows[t]] += seen[j] * seen[j]
             for c in range(width):
-                added[rows[t], c] = seen[size + c]
-        for head in process.heads:
-            for j in range(size):
-                state[head, j] -= precision * seen[j]
-                state[j, head] -= precision * seen[j]
-            for other in process.heads:
-                state[head, other] += precision * (1 + precision * less)
-            for c in range(width):
-                state[head, size + c] += precision * ((0.0 if is_joint else innovations[t, c]) - seen[size + c])
-        if is_joint and rows[t] >= 0:
-            for i in range(size):
-                state[i, size + rows[t]] = -seen[i]
+                added[rows[t], c] = seen[room + c]
+        if precision:
             for head in process.heads:
-                state[head, size + rows[t]] += 1.0
+                for j in range(used):
+                    state[head, j] -= precision * seen[j]
+                state[head, used] = np.sqrt(precision)
+                for c in range(width):
+                    state[head, room + c] += precision * ((0.0 if joint else innovations[t, c]) - seen[room + c])
+            used += 1
+        if joint and rows[t] >= 0:
+            column = room + rows[t] % joint
+            for i in range(size):
+                for j in range(used):
+                    state[i, column] -= state[i, j] * seen[j]
+            for head in process.heads:
+                state[head, column] += 1.0
         if t == len(gaps) - 1 or gaps[t] != gaps[t + 1]:
             _transition(process, gaps[t], parts, values)
-        _propagate(process.entries, 1, values, state, spare)
+        _multiply(process.entries, 1, values, state, spare)
+        state, spare = spare, state
     return added, taken

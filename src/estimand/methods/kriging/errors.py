@@ -90,6 +90,15 @@ class PredictionErrors:
         matrix += root @ root.T
         return matrix
 
+    def variance_of_mean(self, new: NewPoints) -> float:
+        if not hasattr(self._solver, "variance_of_mean"):
+            refuse_unless_fits(len(new.X), 4, f"the average of {len(new.X):,} points", "use a coarser grid")
+            return float(self.covariance(new).mean())
+        points = self._solution.objective.sites.located(new.X)
+        root = self._parts(new, slice(None), variances=False)[2].mean(axis=0)
+        own = (share * self._solver.variance_of_mean(truth.values, points) for share, truth in self._truths)
+        return float(sum(own) + root @ root)
+
     def draws(self, new: NewPoints, size: int, rng: np.random.Generator) -> Array:
         """Of the function, in rows."""
         distinct, which = self._distinct(new)

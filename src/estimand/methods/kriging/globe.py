@@ -1,7 +1,9 @@
 """Longitude and latitude as points in space. Any kernel of the straight line between two is positive definite."""
 
+import itertools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -17,36 +19,64 @@ Globe = tuple[int, int] | None
 PLACE = (0, 1, 2)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SPELLINGS = ({"lon", "long", "lng", "longitude"}, {"lat", "latitude"})
+_SPELLINGS = [re.compile(rf"[xy]?({stem})s?(dd|deg)?") for stem in ("lon|long|lng|longitude?", "lat|latitude?")]
+_OTHER_UNITS = re.compile(r"k?m|(kilo)?met(er|re)s?|mi|miles|ft|feet|utm|rads?|radians?")
 _LIMITS = (360.0, 90.0)
 
 
-def _named(names: Sequence[str]) -> list[int | None]:
-    """The one column that is called longitude, as in `pickup_lon` or `decimalLongitude`, and the one for latitude."""
-    words = [{word.lower() for word in _WORD.findall(name)} for name in names]
-    found = [[i for i, own in enumerate(words) if own & spellings] for spellings in _SPELLINGS]
-    return [own[0] if len(own) == 1 and found[0] != found[1] else None for own in found]
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
 
 
-def find_globe(distance: str | None, names: Sequence[str], X: Array) -> Globe:
-    """Unless told, only columns that are named as longitude and latitude, and could be degrees, are taken so."""
+def _named(names: Sequence[str]) -> list[tuple[int | None, int | None]]:
+    """The likeliest pairs of columns to be longitude and latitude, as in `pickup_lon` or `decimalLatitude`."""
+    words = list(map(_words, names))
+    # For each column that has the word, the rest of its name.
+    lons, lats = (
+        {i: rest for i, own in enumerate(words) if (rest := [w for w in own if not spelling.fullmatch(w)]) != own}
+        for spelling in _SPELLINGS
+    )
+    both = lons.keys() & lats.keys()
+    # Before other words, "long" is an adjective, unless a latitude has those too.
+    adjectives = {i for i, rest in lons.items() if rest and words[i][0] == "long" and rest not in lats.values()}
+    candidates: list[list[Any]] = [sorted(lons.keys() - both - adjectives), sorted(lats.keys() - both)]
+    ranks = {
+        (lon, lat): ((lons.get(lon) == []) + (lats.get(lat) == []), lons.get(lon) == lats.get(lat))
+        for lon, lat in itertools.product(*(own or [None] for own in candidates))
+    }
+    return [pair for pair, rank in ranks.items() if rank == max(ranks.values())]
+
+
+def find_globe(distance: str | None, names: Sequence[str], X: Array) -> tuple[Globe, str]:
+    """Unless told, only columns that are named as longitude and latitude, and could be degrees, are taken so.
+
+    With the globe comes any note on how distances are measured.
+    """
     if distance not in (None, "earth", "plane"):
         raise ValueError(f'distance must be "earth" or "plane", not {distance!r}')
-    lon, lat = _named(names)
-    if distance == "earth":
-        if len(names) < 2:
-            raise ValueError('distance="earth" needs two inputs, the longitude and the latitude')
-        rest = (i for i in range(len(names)) if i not in (lon, lat))
-        globe = next(rest) if lon is None else lon, next(rest) if lat is None else lat
-        check_degrees(globe, X)
-        return globe
-    if distance == "plane" or lon is None or lat is None:
-        return None
+    pairs = _named(names)
+    lon, lat = pairs[0]
+    if distance == "plane" or (distance is None and None in (lon, lat)):
+        return None, ""
+    if len(names) < 2:
+        raise ValueError('distance="earth" needs two inputs, the longitude and the latitude')
+    rest = (i for i in range(len(names)) if i not in (lon, lat))
+    globe = next(rest) if lon is None else lon, next(rest) if lat is None else lat
+    east, north = (names[i] for i in globe)
+    has_units = any(map(_OTHER_UNITS.fullmatch, _words(east) + _words(north)))
     # One mistyped row does not make metres of the others.
-    if (np.abs(X[:, [lon, lat]]) > _LIMITS).any(axis=1).mean() > 0.5:
-        return None
-    check_degrees((lon, lat), X)
-    return lon, lat
+    if distance is None and (has_units or (np.abs(X[:, globe]) > _LIMITS).any(axis=1).mean() > 0.5):
+        why = "are not in degrees" if has_units else "are swapped, or are not in degrees"
+        return None, f"Distances are on a plane, because the longitude {east} and the latitude {north} {why}."
+    if len(pairs) > 1:
+        rivals = ", ".join(name for i, name in enumerate(names) if any(i in pair for pair in pairs))
+        raise ValueError(
+            f'it is unclear which of {rivals} are the place; name just those "lon" and "lat", or pass distance="plane"'
+        )
+    if has_units:
+        raise ValueError(f'distance="earth" takes degrees, unlike {east} and {north}; convert and rename them')
+    check_degrees(globe, X)
+    return globe, f"Distances are in kilometres on the globe, from the longitude {east} and the latitude {north}."
 
 
 def check_degrees(globe: Globe, X: Array) -> None:
@@ -64,12 +94,22 @@ def input_axes(globe: Globe, count: int) -> list[tuple[int, ...]]:
     return [PLACE if i in (globe or ()) else (next(others),) for i in range(count)]
 
 
+def latitude_axis(count: int) -> int:
+    """After the coordinates of `count` inputs comes the distance north of the equator, which a zonal kernel sees."""
+    return count + 1
+
+
+def around(longitudes: Array, middle: float) -> Array:
+    """The same longitudes, written within half a turn of `middle`."""
+    return longitudes - 360 * np.floor((longitudes - middle + 180) / 360)
+
+
 def one_name_each(globe: Globe, X: Array) -> Array:
     """The rows, with one way to write each place, as at a pole or on the date line."""
     if globe is None:
         return X
     X, (lon, lat) = X.copy(), X[:, globe].T
-    X[:, globe[0]] = np.where(np.abs(lat) == 90, 0.0, lon - 360 * np.floor((lon + 180) / 360))
+    X[:, globe[0]] = np.where(np.abs(lat) == 90, 0.0, around(lon, 0.0))
     return X
 
 
@@ -89,7 +129,17 @@ def local_axes(globe: Globe, X: Array) -> Array:
 def in_space(globe: tuple[int, int], axes: Array, X: Array) -> Array:
     """A point in each column."""
     places = _unit_vectors(*one_name_each(globe, X)[:, globe].T)
-    return np.vstack([RADIUS * np.einsum("ij,jn->in", axes, places), np.delete(X, globe, axis=1).T])
+    north = RADIUS * np.radians(X[:, globe[1]])
+    return np.vstack([RADIUS * np.einsum("ij,jn->in", axes, places), np.delete(X, globe, axis=1).T, north])
+
+
+def compass_gaps(axes: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """How far east and north each gap between places in space runs at its own middle, up to a common factor."""
+    up, gaps = (first + second).T, (first - second).T
+    east = np.cross(axes[:, 2], up)
+    along, across = np.vecdot(gaps, east) * np.linalg.norm(up, axis=1), np.vecdot(gaps, np.cross(up, east))
+    # Across a pole, every way is north or south.
+    return along, np.where(east.any(axis=1), across, 1.0)
 
 
 def along_surface(chords: Array) -> Array:

@@ -16,7 +16,7 @@ from estimand.errors import DataError
 from estimand.families.back_transformed import ResponseScale
 from estimand.families.base import Distribution
 from estimand.families.constraints import nonnegative, real
-from estimand.methods.kriging.globe import Globe, check_degrees, find_globe
+from estimand.methods.kriging.globe import Globe, around, check_degrees, find_globe
 from estimand.methods.kriging.response import scale_of
 from estimand.methods.kriging.sites import Measurements
 from estimand.numerics.types import Array
@@ -143,6 +143,9 @@ class KrigingInputs:
     # The fields of the response's scale, and none if it cannot be undone. An old file has only the response's name.
     transform: tuple[float | None, ...] | None = None
     globe: Globe = None
+    distance_note: str = ""
+    # On the globe, the least and the greatest that were fitted.
+    longitudes: tuple[float, ...] = ()
 
     @property
     def units(self) -> list[str]:
@@ -181,6 +184,10 @@ class KrigingInputs:
         shape, length = X.shape[:-1] or (1,), math.prod(X.shape[:-1])
         X = _finite(X.reshape(length, width), self.columns)
         check_degrees(self.globe, X)
+        if self.globe and self.longitudes and self.formula is not None:
+            # A trend reads a longitude as a plain number, so it must be written as the fitted ones were.
+            (west, east), given, X = self.longitudes, X[:, self.globe[0]], X.copy()
+            X[:, self.globe[0]] = np.where((west <= given) & (given <= east), given, around(given, (west + east) / 2))
         complete, offset = ~np.isnan(X.sum(axis=1)), np.broadcast_to(self.known_mean, length)
         design = np.broadcast_to(1.0, (length, len(self.mean_names)))
         if self.formula is not None and length:
@@ -295,9 +302,11 @@ def read(
         known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
     offset = offset + known
     noises, left_out = (by_row, noise_column), int(missing.sum())
-    transform, globe = tuple(scale or ()), find_globe(distance, names, X)
+    transform, (globe, note) = tuple(scale or ()), find_globe(distance, names, X)
+    longitudes = tuple(float(end(X[~missing, globe[0]])) for end in (np.min, np.max)) if globe else ()
+    place = globe, note, longitudes
     inputs = KrigingInputs(
-        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, transform, globe
+        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, transform, *place
     )
     return (
         inputs,

@@ -126,6 +126,10 @@ class Basic(Kernel):
     def has_direction(self) -> bool:
         return "angle" in self._parameters
 
+    @property
+    def is_zonal(self) -> bool:
+        return False
+
     def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         """From the numbers of its inputs, and its parameters' values."""
         raise NotImplementedError
@@ -166,21 +170,27 @@ class Radial(Basic):
             says so too.
         ratio: The lengthscale across that direction, as a share of the one along it.
         angle: The direction, in degrees from the first input towards the second, or from east towards north.
+        zonal: On the globe, whether a gap in latitude also counts as an input, whose lengthscale is the last of a list.
     """
 
     _: KW_ONLY
     directional: bool = False
     ratio: Any = None
     angle: Any = None
+    zonal: bool = False
 
     _rate: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
         if self.directional or self.ratio is not None or self.angle is not None:
-            if self.per_input or np.ndim(self.lengthscale):
+            if self.per_input or self.zonal or np.ndim(self.lengthscale):
                 raise ValueError("a kernel with a direction has one lengthscale, and its ratio gives the other")
             object.__setattr__(self, "_parameters", (*self._parameters, "ratio", "angle"))
         super().__post_init__()
+
+    @property
+    def is_zonal(self) -> bool:
+        return self.zonal
 
     def _with_direction(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         (lengthscale,), *shapes, (ratio,), (angle,) = others

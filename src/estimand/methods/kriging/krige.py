@@ -15,7 +15,8 @@ from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
 from estimand.methods.kriging.search import DirectionSearch, PilotSearch, solve_process
 from estimand.methods.kriging.sites import Measurements, Sites
-from estimand.methods.kriging.solvers import choose
+from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solvers import SolverChoice, choose
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 from estimand.progress import progress
@@ -39,26 +40,36 @@ def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _default_search(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> PilotSearch:
-    """A lengthscale for each input, and then a direction on a map, each taken if it is clearly better."""
-    sites, richer = search.sites, []
+def _default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> list[PilotSearch]:
+    """The first, and each richer one that is clearly better than the last."""
+    sites, richer, taken = search.sites, [], [search]
     search.solve()
     if len(set(inputs.units)) == 1:
         richer += [Matern32(per_input=True)] * (len(set(search.model.input_axes)) > 1)
         richer += [Matern32(directional=True)] * (len(inputs.names) == 2)
+    richer += [Matern32(zonal=True)] * bool(inputs.globe)
     for kernel in richer:
-        model = CovarianceModel(kernel, noise, inputs.names, inputs.globe)
+        model, search = CovarianceModel(kernel, noise, inputs.names, inputs.globe), taken[-1]
         if len(sites.site) <= len(model.free) + len(inputs.mean_names):
-            break
+            continue
         if kernel.has_direction:
             if not (directed := DirectionSearch(model, search)).is_promising:
-                break
+                continue
             other: PilotSearch = directed
         else:
             other = PilotSearch(model, sites, search.restricted, search.advance)
-        gain, extra = other.solve().value - search.best.value, len(model.free) - len(search.model.free)
-        search = other if 2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC else search
-    return search
+        with suppress(EstimationError):
+            gain, extra = other.solve().value - search.best.value, len(model.free) - len(search.model.free)
+            taken += [other] * bool(2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC)
+    return taken
+
+
+def _richest(searches: list[PilotSearch], choice: SolverChoice) -> KrigingSolution:
+    """Nobody asked for a richer kernel, so one without a maximum gives way."""
+    for search in searches[:0:-1]:
+        with suppress(EstimationError):
+            return search.finish(choice)
+    return searches[0].finish(choice)
 
 
 def refuse_unclear_distance(inputs: KrigingInputs, kernel: Kernel | None) -> None:
@@ -110,19 +121,20 @@ def _fit(
         choice = choose(solver, neighbours, model, len(sites.patch))
         _check_estimable(model, sites, inputs)
         if kernel is None:
-            search = _default_search(PilotSearch(model, sites, restricted, advance), noise, inputs)
-            if search.model.leaves[0].has_direction:
+            searches = _default_searches(PilotSearch(model, sites, restricted, advance), noise, inputs)
+            solution = _richest(searches, choice)
+            if (taken := solution.objective.model).leaves[0].has_direction:
                 notes.append("The kernel has a direction, because that fits clearly better than none.")
-            elif search.model is not model:
+            elif taken.leaves[0].is_zonal:
+                notes.append("Latitude has a lengthscale of its own, because that fits clearly better than none.")
+            elif taken is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
-            solution = search.finish(choice)
         else:
             solution = solve_process(model, sites, restricted, choice, advance)
         if not solution.objective.solver.is_exact:
             notes.append(solution.objective.solver.checked(solution.values, neighbours is None))
-        if inputs.globe:
-            lon, lat = (inputs.names[i] for i in inputs.globe)
-            notes.append(f"Distances are in kilometres on the globe, from the longitude {lon} and the latitude {lat}.")
+        if inputs.distance_note:
+            notes.append(inputs.distance_note)
         if inputs.dated.any():
             notes.append("Dates are measured in days.")
         return Kriging(inputs, solution, notes)

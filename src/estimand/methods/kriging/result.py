@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn, overload
 import numpy as np
 from scipy import special
 
+from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
 from estimand.families.back_transformed import ResponseScale
 from estimand.families.family import Family
@@ -41,9 +42,15 @@ _MANY_SITES = 100
 # As a share of the range of the data, an error of interpolation that could be seen.
 _MISSED = 1e-5
 # In ranges of the data, a threshold this far beyond them is on another scale if that puts it twice as close.
-_ASTRAY = 2.0
-# Batches of joint draws for the interval of an average, and their size. Its ends are then within 3% of an sd or so.
-_BATCHES, _BATCH = 4, 2000
+_ASTRAY = 0.25
+# And how far beyond it must be if the transform is unknown, so that nothing can confirm it.
+_FAR_ASTRAY = 2.0
+# Joint draws for the interval of an average. Its ends are then within 3% of an sd or so.
+_DRAWS = 8000
+# The most numbers that are drawn at once.
+_BATCH = 1 << 24
+# The share of the noise from which the floor on the diagonal visibly stands in for it.
+_FLOORED = 0.05
 
 Scale = Literal["fitted", "original"] | None
 
@@ -317,7 +324,7 @@ class Kriging(Fit):
             return
         low, high, typical = observed.min(), observed.max(), np.median(given)
         beyond, otherwise = (max(low - x, x - high) for x in (typical, undo.fitted(typical) if undo else low))
-        if beyond > max(_ASTRAY * (high - low), 2 * otherwise):
+        if beyond > max((_ASTRAY if undo else _FAR_ASTRAY) * (high - low), 2 * otherwise):
             way = 'pass scale="original"' if undo else "transform it likewise"
             raise ValueError(
                 f"the threshold {typical:g} is far from {self.inputs.response_name}, which runs from {low:.3g} to"
@@ -352,11 +359,12 @@ class Kriging(Fit):
         points.require_complete()
         value = float(self.predict(new, scale=scale, latent=latent, noise_variance=noise_variance).mean())
         if undo.power is None:
-            half = critical(level) * math.sqrt(max(self.covariance(new, latent=True).mean(), 0.0)) / abs(undo.factor)
+            half = critical(level) * math.sqrt(max(self._predictions.variance_of_mean(points), 0.0)) / abs(undo.factor)
             return Estimate(value, value - half, value + half, level, "confidence")
         noise, rng = self._noise(points, latent, noise_variance), own_rng()
-        batches = (self.sample(new, _BATCH, latent=True, seed=rng).reshape(_BATCH, -1) for _ in range(_BATCHES))
-        averages = [undo.original(draws, noise).mean(axis=1) for draws in batches]
+        sizes = (span.stop - span.start for span in spans(_DRAWS, max(_BATCH // len(points.X), 1)))
+        batches = (self.sample(new, size, latent=True, seed=rng).reshape(size, -1) for size in sizes)
+        averages = np.concatenate([undo.original(draws, noise).mean(axis=1) for draws in batches])
         low, high = np.quantile(averages, [0.5 - level / 2, 0.5 + level / 2]).tolist()
         return Estimate(value, low, high, level, "simulated")
 
@@ -405,11 +413,13 @@ class Kriging(Fit):
     def _precision(self) -> tuple[Array, Array]:
         return self._solver.precision(self._values)
 
+    @property
+    def _floors(self) -> Array:
+        return self._sites.patch.floor * self._model.variance(self._sites.patch.points, self._values)
+
     def _interpolation_error(self) -> float:
         """The most by which the floor on the diagonal keeps a noiseless fit from its data."""
-        patch = self._sites.patch
-        floors = patch.floor * self._model.variance(patch.points, self._values)
-        return float(np.abs(floors * (self._precision[0] @ self.solution.residual)).max())
+        return float(np.abs(self._floors * (self._precision[0] @ self.solution.residual)).max())
 
     @cached_property
     def loo(self) -> LeaveOneOut:
@@ -446,6 +456,11 @@ class Kriging(Fit):
             notes.append(
                 f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
                 " Put any steep trend in the mean, estimate the noise, or use a rougher kernel."
+            )
+        elif (floor := self._floors.mean()) > _FLOORED * self._values[-1] * self._sites.patch.noise.mean() > 0:
+            notes.append(
+                f"The kernel's variance is so large that the allowance for rounding acts as a noise variance of"
+                f" {floor:.2g}, beside noise_variance. Put any steep trend in the mean."
             )
         unknown = [slot.label for slot, error in zip(model.slots, self._errors, strict=True) if np.isnan(error)]
         if NOISE in unknown and self._values[-1] == 0:

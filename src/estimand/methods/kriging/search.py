@@ -72,6 +72,10 @@ class _PeakSearch(Search[Array, KrigingSolution]):
             raise self.failure(None)
         return max(self.ends, key=height)
 
+    def _is_outgrown(self, score: Score) -> bool:
+        """Whether a climb should stop here, and be left to another solver."""
+        return False
+
     def climb(self, start: Array) -> KrigingSolution | None:
         """None if it heads for a peak that is known, or cannot catch up with one."""
         abandoned = False
@@ -85,7 +89,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
                     and known.value - score.value < 2 * gain
                 )
                 abandoned |= same or score.value + _MOST_UNDERSTATED * gain + _FAR_BEHIND < known.value
-            return abandoned
+            return abandoned or self._is_outgrown(score)
 
         def climbed(start: Array, box: Box) -> KrigingSolution | None:
             outcome = (ascent := Ascent(self.likelihood, box, self.tolerance, cannot_win)).climb(start)
@@ -127,10 +131,17 @@ class _PeakSearch(Search[Array, KrigingSolution]):
 class _Refinement(_PeakSearch):
     """Climbs the peaks of an earlier search on a fuller likelihood."""
 
-    def __init__(self, earlier: _PeakSearch, likelihood: KrigingLikelihood, tolerance: float) -> None:
+    def __init__(
+        self, earlier: _PeakSearch, likelihood: KrigingLikelihood, tolerance: float, choice: SolverChoice
+    ) -> None:
         super().__init__(likelihood, earlier.scales, tolerance, earlier.advance)
+        self._choice = choice
         self._peaks = [peak.point + peak.step for peak in earlier.maxima()]
         self._pilot = earlier if isinstance(earlier, PilotSearch) else None
+
+    def _is_outgrown(self, score: Score) -> bool:
+        leads = all(end.value < score.value for end in self.ends)
+        return leads and self._choice.is_outgrown(self.model, self.model.values(score.point))
 
     def starts(self) -> Iterator[Array]:
         pilot = self._pilot
@@ -200,8 +211,10 @@ class PilotSearch(_PeakSearch):
             rows, tolerance = stages[0]
             level = solver if rows is None else solver.thinned(rows)  # type: ignore[union-attr]
             likelihood = KrigingLikelihood(model, self.sites, level, self.restricted and rows is None)
-            search = _Refinement(search, likelihood, tolerance)
+            search = _Refinement(search, likelihood, tolerance, choice)
             values = model.values(search.solve().point)
+            if choice.is_outgrown(model, values):
+                return self.finish(choice.at(model, self.sites, values))
             if not solver.is_exact and refits < 2 and self._reshaped(metric, values):
                 metric, solver, refits = values, choice.solver(model, self.sites, values), refits + 1
             else:

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from estimand.data.order import row_codes
 from estimand.errors import DataError
-from estimand.methods.kriging.globe import PLACE, Globe, in_space, local_axes, one_name_each
+from estimand.methods.kriging.globe import PLACE, Globe, compass_gaps, in_space, local_axes, one_name_each
 from estimand.numerics.types import Array
 
 _EPS = np.finfo(float).eps
@@ -128,6 +128,14 @@ class Sites:
     def located(self, X: Array) -> Array:
         """Rows of inputs as points like the patch's."""
         return self._uncentred(X) - self.centre[:, None]
+
+    def map_gaps(self, first: Array, second: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+        """The bearings of pairs of sites on a map, as gaps to the east and to the north."""
+        if self.globe and axes == PLACE:
+            points = (self.patch.points + self.centre[:, None])[list(axes)]
+            return compass_gaps(self._axes, points[:, first], points[:, second])
+        east, north = self.patch.points[list(axes)]
+        return east[first] - east[second], north[first] - north[second]
 
     def with_response(self, y: Array) -> "Sites":
         return Sites(self.rows._replace(y=y), self._design_names, self.globe)

@@ -13,12 +13,12 @@ from estimand.numerics import kalman
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 
-# A search keeps to kernels with at most so many states.
+# A trial with more states is refused. A search changes its solver well before that.
 _MOST_STATES = 256
 # The imaginary step whose effect is a derivative. Nothing is subtracted, so it loses no digits.
 _STEP = 1e-30
-# The share of white noise in a path drawn from the prior, without which rounding would upset the filter.
-_WHITE = 1e-9
+# The least floor in a path drawn from the prior, whose points may be far more than the sites.
+_LEAST_FLOOR = 1e-12
 # The most numbers that are simulated at once.
 _SIMULATED = 1 << 22
 _NO_GAINS = np.empty((0, 0))
@@ -95,7 +95,7 @@ class StateSpace:
             curvature = ((flat := moves.reshape(-1, n)) @ flat.T).reshape(count, width, count, width)
             return Summary(*summary[:3], logs.sum(axis=1), half + half.mT, logs @ logs.T / 2, curvature)
 
-    def _smoothed(self, values: Array, new: Array | None, columns: Array, is_joint: bool = False) -> tuple[Array, ...]:
+    def _smoothed(self, values: Array, new: Array | None, columns: Array, joint: int = 0) -> tuple[Array, ...]:
         """At new times, or else at the sites: the filter's results, and then the smoother's."""
         process, n = _process(self.model, values), len(self.patch)
         assert process is not None
@@ -106,9 +106,7 @@ class StateSpace:
         columns = np.pad(columns, [(0, extra), (0, 0)])[order]
         innovations, variances = kalman.forward(process, gaps, noise, columns, False, gains)
         rows, precisions = order - n * (new is not None), 1 / (variances + noise)
-        added, taken = kalman.backward(
-            process, gaps, precisions, innovations, gains, rows, int(rows.max()) + 1, is_joint
-        )
+        added, taken = kalman.backward(process, gaps, precisions, innovations, gains, rows, int(rows.max()) + 1, joint)
         back = np.flatnonzero(rows >= 0)[np.argsort(rows[rows >= 0])]
         return innovations[back], variances[back], precisions[back], added, taken
 
@@ -124,17 +122,23 @@ class StateSpace:
 
     def covariance(self, values: Array, new: Array) -> Array:
         """Of the function at new points, if the mean is known."""
-        _, forecast, _, matrix, taken = self._smoothed(values, new[0], self.patch.columns, is_joint=True)
+        _, forecast, _, matrix, taken = self._smoothed(values, new[0], self.patch.columns, joint=new.shape[1])
         matrix += matrix.T
         np.fill_diagonal(matrix, forecast - taken + self.patch.floor * self.model.variance(new, values))
         return matrix
+
+    def variance_of_mean(self, values: Array, new: Array) -> float:
+        """The mean of `covariance`, without the matrix."""
+        _, forecast, _, later, taken = self._smoothed(values, new[0], self.patch.columns, joint=1)
+        own = forecast - taken + self.patch.floor * self.model.variance(new, values)
+        return float(own.sum() + 2 * later.sum()) / len(own) ** 2
 
     def errors(self, values: Array, new: Array, size: int, rng: np.random.Generator) -> Array:
         """Draws of the function's errors, a row for each new point: paths from the prior, less their interpolations."""
         process, n = _process(self.model, values), len(self.patch)
         assert process is not None
         order = np.argsort(times := np.r_[self.patch.points[0], new[0]], kind="stable")
-        white = np.full(len(times), _WHITE * process.g[process.heads].sum())
+        white = np.full(len(times), max(self.patch.floor, _LEAST_FLOOR) * process.g[process.heads].sum())
         white[:n] += values[-1] * self.patch.noise
         found = np.empty((new.shape[1], size))
         for span in spans(size, max(_SIMULATED // len(times), 1)):

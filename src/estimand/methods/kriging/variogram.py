@@ -81,7 +81,7 @@ def variogram(
     reach = float(np.linalg.norm(np.ptp(points[list(axes)], axis=1))) / 3 if reach is None else reach
     if not (isinstance(bins, int | np.integer) and bins > 0 and 0 < reach < np.inf):
         raise ValueError(f"a variogram needs a count of bins and a finite max_distance above 0, not {bins} and {reach}")
-    widest = {axis: _CLOSE * sites.spreads[axis] for axis in range(len(points)) if axis not in axes}
+    widest = {axis: _CLOSE * sites.spreads[axis] for axis in sum(model.input_axes, ()) if axis not in axes}
     limits = {axes[0]: reach} | widest
     first, second = _pairs(sites, *min(limits.items(), key=lambda limit: limit[1] / sites.spreads[limit[0]]))
     pairs = PointPairs(points[:, sites.site[first]], points[:, sites.site[second]])
@@ -90,7 +90,7 @@ def variogram(
     if angle is not None:
         if len(chosen) != 2 or not np.isfinite(angle):
             raise ValueError("an angle is a number of degrees, for the two inputs of a map; name them with inputs=")
-        along, across = turned(pairs.gap(axes[0]), pairs.gap(axes[1]), 1.0, angle)
+        along, across = turned(*sites.map_gaps(sites.site[first], sites.site[second], axes), 1.0, angle)
         near &= np.abs(across) <= np.tan(np.radians(_ASIDE)) * np.abs(along)
     if not near.any():
         also = " and close in the other inputs" * bool(widest) + " in that direction" * (angle is not None)

@@ -10,6 +10,7 @@ import numpy as np
 from estimand.errors import DataError
 from estimand.families.back_transformed import ResponseScale
 from estimand.methods.formulas.code import expression
+from estimand.methods.kriging.globe import around
 from estimand.methods.kriging.result import Kriging, Scale
 from estimand.methods.kriging.sites import bulk
 from estimand.methods.kriging.variogram import Variogram, measured
@@ -56,10 +57,6 @@ def _needs_points(fit: Kriging) -> bool:
     return False
 
 
-def _around(longitudes: Array, middle: float) -> Array:
-    return longitudes - 360 * np.rint((longitudes - middle) / 360)
-
-
 def _grid(fit: Kriging, side: int, margin: float) -> Array:
     if _needs_points(fit):
         raise ValueError("the mean has covariates, unknown between the sites; pass new=, a frame of the points to draw")
@@ -70,7 +67,7 @@ def _grid(fit: Kriging, side: int, margin: float) -> Array:
         gaps = np.diff(east, append=east[0] + 360)
         if 360 - gaps.max() < _NARROWER * np.ptp(sites[:, globe[0]]):
             west = east[(gaps.argmax() + 1) % len(east)]
-            sites[:, globe[0]] = _around(sites[:, globe[0]], (west + 180 - gaps.max() / 2 + 90) % 360 - 90)
+            sites[:, globe[0]] = around(sites[:, globe[0]], (west + 180 - gaps.max() / 2 + 90) % 360 - 90)
     spans = bulk(sites.T)[1]
     margins = margin * np.where(spans > 0, spans, 1.0)
     ends = np.array([sites.min(axis=0) - margins, sites.max(axis=0) + margins])
@@ -118,7 +115,7 @@ def _map(fit: Kriging, ax: Any, new: Any, values: Array, title: str, **style: An
     else:
         image = ax.scatter(x[columns], y[rows], c=values, s=12, linewidths=0, **style)
     if fit.n <= _MOST_SITES:
-        east = _around(sites.rows.X[:, across], xs[[0, -1]].mean()) if inputs.globe else sites.rows.X[:, across]
+        east = around(sites.rows.X[:, across], xs[[0, -1]].mean()) if inputs.globe else sites.rows.X[:, across]
         ends = _shown(fit, across, east), _shown(fit, up, sites.rows.X[:, up])
         _dots(ax, *ends, color="white", edgecolors="black", linewidths=0.4)
     ax.figure.colorbar(image, ax=ax)
