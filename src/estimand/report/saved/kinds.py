@@ -103,7 +103,7 @@ RECORDS = {
     "coefficient posterior": Fields("sd log_weights centre axes means variances"),
     "kriging inputs": Fields(
         "columns names response_name dated formula mean_names known_mean offset noise_by_row noise_column n_missing "
-        "transform globe"
+        "transform globe distance_note longitudes"
     ),
     "kriging rows": Fields("X y design noise numbers"),
     "kriging summary": Fields("rows logdet gram logdet_slopes gram_slopes fisher curvature"),
