@@ -12,7 +12,10 @@ rng = np.random.default_rng(0)
 WORLD = pd.DataFrame({"lon": rng.uniform(-180, 180, 60), "lat": np.degrees(np.arcsin(rng.uniform(-1, 1, 60)))})
 WORLD["day"] = np.datetime64("2020-01-01") + rng.integers(0, 4, 60).astype("m8[D]")
 WORLD["z"] = (
-    np.sin(np.radians(WORLD.lon)) + np.sin(np.radians(WORLD.lat)) + WORLD.day.dt.day / 3 + rng.normal(0, 0.2, 60)
+    np.sin(np.radians(WORLD.lon)) * np.cos(np.radians(WORLD.lat))
+    + np.sin(np.radians(WORLD.lat))
+    + WORLD.day.dt.day / 3
+    + rng.normal(0, 0.2, 60)
 )
 PLACES = WORLD[["lon", "lat"]].to_numpy()
 
@@ -154,6 +157,14 @@ def test_bands_of_latitude(book, tmp_path):
     assert fit.variogram(1, 1200, angle=0).semivariance < 0.1 < fit.variogram(1, 1200, angle=90).semivariance
     with pytest.raises(ValueError, match="on the globe"):
         es.krige(X=X, y=y, kernel=fit.kernel)
+
+
+def test_bands_of_longitude():
+    y = np.sin(np.radians(4 * WORLD.lon)) + np.random.default_rng(0).normal(0, 0.1, 60)
+    globe, plane = (es.krige(X=PLACES, y=y, distance=distance) for distance in ("earth", "plane"))
+    assert globe.kernel.meridional
+    assert globe.loo.rmse < plane.loo.rmse
+    assert_allclose(*globe.predict([[180, 5], [-180, 5]]))
 
 
 @pytest.mark.parametrize(("angle", "step"), [(0, [2, 0]), (45, [2, 1]), (90, [0, 1]), (135, [-2, 1])])

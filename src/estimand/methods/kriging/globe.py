@@ -94,9 +94,9 @@ def input_axes(globe: Globe, count: int) -> list[tuple[int, ...]]:
     return [PLACE if i in (globe or ()) else (next(others),) for i in range(count)]
 
 
-def latitude_axis(count: int) -> int:
-    """After the coordinates of `count` inputs comes the distance north of the equator, which a zonal kernel sees."""
-    return count + 1
+def own_axes(count: int) -> tuple[tuple[int, ...], ...]:
+    """Longitude alone, as a point on the equator, and latitude alone. They follow the coordinates of `count` inputs."""
+    return (count + 1, count + 2), (count + 3,)
 
 
 def around(longitudes: Array, middle: float) -> Array:
@@ -128,9 +128,11 @@ def local_axes(globe: Globe, X: Array) -> Array:
 
 def in_space(globe: tuple[int, int], axes: Array, X: Array) -> Array:
     """A point in each column."""
-    places = _unit_vectors(*one_name_each(globe, X)[:, globe].T)
-    north = RADIUS * np.radians(X[:, globe[1]])
-    return np.vstack([RADIUS * np.einsum("ij,jn->in", axes, places), np.delete(X, globe, axis=1).T, north])
+    lon, lat = one_name_each(globe, X)[:, globe].T
+    places = RADIUS * np.einsum("ij,jn->in", axes, _unit_vectors(lon, lat))
+    # A pole is equally far from every longitude.
+    ring = RADIUS * _unit_vectors(lon, 0 * lat)[:2] * (np.abs(lat) != 90)
+    return np.vstack([places, np.delete(X, globe, axis=1).T, ring, RADIUS * np.radians(lat)])
 
 
 def compass_gaps(axes: Array, first: Array, second: Array) -> tuple[Array, Array]:

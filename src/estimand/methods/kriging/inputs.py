@@ -304,9 +304,9 @@ def read(
     noises, left_out = (by_row, noise_column), int(missing.sum())
     transform, (globe, note) = tuple(scale or ()), find_globe(distance, names, X)
     longitudes = tuple(float(end(X[~missing, globe[0]])) for end in (np.min, np.max)) if globe else ()
-    place = globe, note, longitudes
+    place: dict[str, Any] = {"globe": globe, "distance_note": note, "longitudes": longitudes}
     inputs = KrigingInputs(
-        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, transform, *place
+        columns, names, response_name, dated, trend, mean_names, known, offset, *noises, left_out, transform, **place
     )
     return (
         inputs,

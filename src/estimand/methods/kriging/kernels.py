@@ -127,8 +127,9 @@ class Basic(Kernel):
         return "angle" in self._parameters
 
     @property
-    def is_zonal(self) -> bool:
-        return False
+    def bands(self) -> list[int]:
+        """Which of longitude (0) and latitude (1) also count alone."""
+        return []
 
     def _evaluate(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         """From the numbers of its inputs, and its parameters' values."""
@@ -170,27 +171,29 @@ class Radial(Basic):
             says so too.
         ratio: The lengthscale across that direction, as a share of the one along it.
         angle: The direction, in degrees from the first input towards the second, or from east towards north.
-        zonal: On the globe, whether a gap in latitude also counts as an input, whose lengthscale is the last of a list.
+        meridional: On the globe, whether longitude alone is one more input, with a lengthscale after the others'.
+        zonal: The same for latitude, which comes last.
     """
 
     _: KW_ONLY
     directional: bool = False
     ratio: Any = None
     angle: Any = None
+    meridional: bool = False
     zonal: bool = False
 
     _rate: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
         if self.directional or self.ratio is not None or self.angle is not None:
-            if self.per_input or self.zonal or np.ndim(self.lengthscale):
+            if self.per_input or self.bands or np.ndim(self.lengthscale):
                 raise ValueError("a kernel with a direction has one lengthscale, and its ratio gives the other")
             object.__setattr__(self, "_parameters", (*self._parameters, "ratio", "angle"))
         super().__post_init__()
 
     @property
-    def is_zonal(self) -> bool:
-        return self.zonal
+    def bands(self) -> list[int]:
+        return [0] * self.meridional + [1] * self.zonal
 
     def _with_direction(self, pairs: PointPairs, axes: tuple[int, ...], variance: float, *others: Array) -> Evaluation:
         (lengthscale,), *shapes, (ratio,), (angle,) = others

@@ -47,7 +47,7 @@ def _default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) ->
     if len(set(inputs.units)) == 1:
         richer += [Matern32(per_input=True)] * (len(set(search.model.input_axes)) > 1)
         richer += [Matern32(directional=True)] * (len(inputs.names) == 2)
-    richer += [Matern32(zonal=True)] * bool(inputs.globe)
+    richer += [Matern32(zonal=True), Matern32(meridional=True)] * bool(inputs.globe)
     for kernel in richer:
         model, search = CovarianceModel(kernel, noise, inputs.names, inputs.globe), taken[-1]
         if len(sites.site) <= len(model.free) + len(inputs.mean_names):
@@ -125,8 +125,9 @@ def _fit(
             solution = _richest(searches, choice)
             if (taken := solution.objective.model).leaves[0].has_direction:
                 notes.append("The kernel has a direction, because that fits clearly better than none.")
-            elif taken.leaves[0].is_zonal:
-                notes.append("Latitude has a lengthscale of its own, because that fits clearly better than none.")
+            elif bands := taken.leaves[0].bands:
+                alone = ("Longitude", "Latitude")[bands[0]]
+                notes.append(f"{alone} has a lengthscale of its own, because that fits clearly better than none.")
             elif taken is not model:
                 notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
         else:

@@ -13,7 +13,7 @@ import numpy as np
 from estimand.engine.slopes import prior_slopes
 from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint, positive, real
-from estimand.methods.kriging.globe import PLACE, Globe, input_axes, latitude_axis
+from estimand.methods.kriging.globe import PLACE, Globe, input_axes, own_axes
 from estimand.methods.kriging.kernels import (
     Basic,
     Evaluation,
@@ -126,10 +126,10 @@ def _groups(leaf: Basic, names: Sequence[str], globe: Globe) -> dict[tuple[int, 
     chosen = positions(range(len(names)) if leaf.inputs is None else leaf.inputs, names, globe, repr(leaf))
     axes = input_axes(globe, len(names))
     groups = {axes[i]: ", ".join(names[j] for j in chosen if axes[j] == axes[i]) for i in chosen}
-    if leaf.is_zonal:
+    for side in leaf.bands:
         if not globe or PLACE not in groups:
             raise ValueError(f'{leaf!r} is for a place on the globe; fit longitude and latitude with distance="earth"')
-        groups[latitude_axis(len(names)),] = names[globe[1]]
+        groups[own_axes(len(names))[side]] = names[globe[side]]
     if isinstance(leaf, Periodic) and PLACE in groups:
         raise ValueError("a place on the globe has no period; name the inputs of Periodic, as in inputs='day'")
     if leaf.has_direction and list(groups) != [PLACE] and list(map(len, groups)) != [1, 1]:
@@ -145,7 +145,7 @@ def _spread_out(leaf: Basic, count: int) -> Basic:
     given = leaf.lengthscale
     if isinstance(given, tuple) and len(given) != count:
         raise ValueError(f"{leaf!r} has {len(given)} lengthscales for {count} inputs; a place on the globe is one")
-    listed = (given,) * count if (leaf.per_input or leaf.is_zonal) and not isinstance(given, tuple) else given
+    listed = (given,) * count if (leaf.per_input or leaf.bands) and not isinstance(given, tuple) else given
     return dataclasses.replace(leaf, lengthscale=listed, per_input=False)
 
 

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from estimand.data.order import row_codes
 from estimand.errors import DataError
-from estimand.methods.kriging.globe import PLACE, Globe, compass_gaps, in_space, local_axes, one_name_each
+from estimand.methods.kriging.globe import PLACE, Globe, compass_gaps, in_space, local_axes, one_name_each, own_axes
 from estimand.numerics.types import Array
 
 _EPS = np.finfo(float).eps
@@ -116,8 +116,8 @@ class Sites:
         points = self._uncentred(rows.X[firsts])
         middle, self.spans = bulk(points)
         self.spreads = np.where(self.spans > 0, self.spans, 1.0)
-        if globe:
-            self.spreads[list(PLACE)] = self.spans[list(PLACE)].max() or 1.0
+        for axes in map(list, (PLACE, *own_axes(rows.X.shape[1])) if globe else ()):
+            self.spreads[axes] = self.spans[axes].max() or 1.0
         # A very remote site would drag the mean so far that the others lost their digits.
         self.centre = np.clip(points.mean(axis=1), middle - 1e3 * self.spans, middle + 1e3 * self.spans)
         self.patch = Patch(points - self.centre[:, None], means, noise, 8 * _EPS * min(len(firsts), 5000))
