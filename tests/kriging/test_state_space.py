@@ -104,6 +104,13 @@ def test_the_default_weighs_the_states(lengthscale, solver):
     assert es.krige(X=t, y=np.sin(t), kernel=kernel, noise_variance=1).solver == solver
 
 
+def test_a_cycle_that_is_left_to_the_approximation_is_noted():
+    t = np.arange(4100.0)
+    fit = es.krige(X=t, y=np.sin(t), kernel=K.Periodic(1, 0.05, 24.3), noise_variance=1)
+    assert fit.solver == "vecchia"
+    assert any("too many harmonics" in note for note in fit.notes)
+
+
 def test_an_average_needs_no_matrix():
     given = {"X": TIMES, "y": VALUES, "kernel": KERNELS["smooth"], "noise_variance": 0.1}
     dense, fit = es.krige(**given), es.krige(**given, solver="state-space")

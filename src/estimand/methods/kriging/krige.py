@@ -134,6 +134,11 @@ def _fit(
             solution = solve_process(model, sites, restricted, choice, advance)
         if not solution.objective.solver.is_exact:
             notes.append(solution.objective.solver.checked(solution.values, neighbours is None))
+            if choice.is_filtered:
+                notes.append(
+                    "The kernel has too many harmonics to filter quickly, and the approximation can lose its cycles."
+                    ' Hold the lengthscales of the cycles at larger values, or pass solver="exact".'
+                )
         if inputs.distance_note:
             notes.append(inputs.distance_note)
         if inputs.dated.any():
