@@ -204,6 +204,11 @@ CELLS = [
         in_b,
         lambda: es.krige("y ~ 1", B, coords=["x"], precision_weights="w").params,
     ),
+    (
+        f"{KRIGE},hour --distance earth",
+        "params",
+        lambda: es.krige("y ~ 1", D, coords=["x", "hour"], distance="earth").params,
+    ),
     (f"{KRIGE} --kernel rbf --reml", "params", lambda: kriged(kernel=es.kernels.RBF(), method="reml")),
     (f"{KRIGE} --noise-variance 0.1 --neighbours 5", "params", lambda: kriged(noise_variance=0.1, neighbours=5)),
     (
@@ -359,6 +364,11 @@ PREDICTIONS = {
         lambda: es.krige("y ~ 1", D, coords=["x"]),
         "--mean",
         lambda r: {"sd": r.predictive(D, latent=True).sd},
+    ),
+    "kriged logarithms": (
+        lambda: es.krige("log(t) ~ 1", D, coords=["x"]),
+        "--scale original --above 8",
+        lambda r: {"predicted": r.predict(D, scale="original"), "exceedance": r.exceedance(D, np.log(8))},
     ),
     "classifier": (
         lambda: es.classifier(es.MultivariateNormal(), D[["y", "x"]], D.g),
