@@ -26,6 +26,7 @@ from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.model.holes import own_name
 from estimand.numerics.floats import quiet
+from estimand.numerics.golden import golden_steps
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.at_once import at_once, checked_members
@@ -72,11 +73,8 @@ def improper(why: str, remedy: str = "give a proper prior, or more data") -> NoE
 
 def even_points(length: int, width: int) -> Array:
     """Points that fill the unit cube more evenly than random ones: a row for each of `width` coordinates."""
-    ratio = 2.0
-    for _ in range(40):
-        ratio = (1 + ratio) ** (1 / max(width, 2))
     index = np.arange(length) + 0.5
-    return np.vstack([index / length, np.outer(ratio ** -np.arange(1.0, width), index) % 1])
+    return np.vstack([index / length, np.outer(golden_steps(width - 1), index) % 1])
 
 
 def interval_of(quantile: Callable[[Array], Array], level: float, method: str) -> tuple[Value, Value]:

@@ -5,6 +5,7 @@ from scipy import special
 
 from estimand.engine.target import Target
 from estimand.numerics.blas_threads import one_blas_thread
+from estimand.numerics.golden import golden_steps
 from estimand.numerics.types import Array
 
 # The points in each round. The first rounds only place the last.
@@ -16,11 +17,8 @@ _SCALE = 0.6
 
 
 def _lattice(count: int, size: int) -> Array:
-    """Evenly spread logistic points, in opposite pairs. Their steps are powers of a generalised golden ratio."""
-    root = 2.0
-    for _ in range(30):
-        root = (1 + root) ** (1 / (size + 1))
-    half = special.logit((0.5 + np.outer(np.arange(1, count // 2 + 1), root ** -np.arange(1.0, size + 1))) % 1)
+    """Evenly spread logistic points, in opposite pairs."""
+    half = special.logit((0.5 + np.outer(np.arange(1, count // 2 + 1), golden_steps(size))) % 1)
     return np.r_[half, -half]
 
 
