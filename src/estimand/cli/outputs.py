@@ -12,7 +12,8 @@ from estimand.cli.command import option, reworded, tell
 from estimand.cli.inputs import Observations, with_lines
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
-from estimand.cli.shown import Shown, ShownGroups
+from estimand.cli.shown import Shown
+from estimand.cli.shown_groups import ShownGroups
 from estimand.cli.targets import PLOT_CREATOR, check_place, check_replaceable
 from estimand.data.files.table import FileTable
 from estimand.families.empirical import Empirical
