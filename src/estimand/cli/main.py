@@ -7,9 +7,10 @@ import click
 from estimand.cli.command import command
 from estimand.cli.explore import families, study
 from estimand.cli.fitting import density, fit
+from estimand.cli.krige import krige
 from estimand.cli.posterior import posterior
 from estimand.cli.predict import predict, sample
-from estimand.cli.regression import krige, regress
+from estimand.cli.regression import regress
 from estimand.cli.update import update
 
 _COMMANDS: list[Any] = [fit, posterior, density, regress, krige, study, update, predict, sample, families]

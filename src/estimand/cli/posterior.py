@@ -10,7 +10,7 @@ from estimand.cli.fitting import Trials, _with_trials, split_priors, wants_label
 from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
-from estimand.cli.regression import Precision, _frame, formula_uses
+from estimand.cli.regression import Precision, formula_frame, formula_uses
 from estimand.data.files.table import FileTable
 from estimand.model.stated import OTHERS
 
@@ -36,7 +36,7 @@ def _of_formula(table: FileTable, formula: str, model: Any, recording: Recording
             f"--{unsuited[0]} is for a column; a formula can say it itself, as in 'Censored(low, high) ~ x'"
         )
     by_row = [recording.weights, *(options[name] for name in ("precision_weights", "offset", "trials"))]
-    frame = _frame(table, [formula, *model.formulas.values()], by_row)
+    frame = formula_frame(table, [formula, *model.formulas.values()], by_row)
     weights = weights_of_kind(recording.weights, recording.weight_kind)
     return es.posterior(formula, frame, model, weights=weights, **recording.options(table), **options)
 

@@ -1,7 +1,7 @@
-"""The commands that take a formula: regress and krige."""
+"""The regress command, and what it shares with others that take a formula."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import estimand as es
 from estimand.cli import models
@@ -21,7 +21,7 @@ def formula_uses(formula: str, columns: Iterable[str] = ()) -> Any:
     return check_formula(formula, columns)
 
 
-def _frame(table: FileTable, formulas: Iterable[str], numbers: Iterable[str | None]) -> dict[str, Any]:
+def formula_frame(table: FileTable, formulas: Iterable[str], numbers: Iterable[str | None]) -> dict[str, Any]:
     """The columns that the formulas read, under the names that they use. Other columns may be as dirty as they like."""
     frame = {}
     for uses in (formula_uses(formula, table.names) for formula in formulas):
@@ -69,7 +69,7 @@ def regress(
     if named and common is not None:
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
     with reading.table(file, formula_uses(formula).columns[:1]) as table:
-        frame = _frame(table, [formula, *model.formulas.values()], [weights, precision_weights, offset, trials])
+        frame = formula_frame(table, [formula, *model.formulas.values()], [weights, precision_weights, offset, trials])
         if cluster and cluster not in frame:
             frame[cluster] = table.labels(cluster)
         found = es.regress(
@@ -89,50 +89,3 @@ def regress(
         if robust or cluster or hc is not None:
             found = found.robust(None if hc is None else f"HC{hc}", cluster=cluster)
         output.show(found, source=table, family=type(model).__name__, formula=formula)
-
-
-def krige(
-    file: File,
-    formula: Annotated[str, argument("FORMULA", "The response, or a formula such as 'log(zinc) ~ dist'.")],
-    coords: Annotated[list[str], option("COLUMNS", "The coordinates, as in x,y.")],
-    distance: Annotated[
-        str | None, option("earth|plane", "By default, earth for columns named as longitude and latitude.")
-    ] = None,
-    kernel: Annotated[
-        str | None, option("MODEL", "As in rbf, or 'Matern52(lengthscale=2) + Linear'. By default, Matern32.")
-    ] = None,
-    noise_variance: Annotated[str | None, option("X|COLUMN", "Hold the noise; 0 interpolates.")] = None,
-    precision_weights: Precision = None,
-    reml: Annotated[bool, option(None, "Use the restricted likelihood.")] = False,
-    neighbours: Annotated[int | None, option("K", "Use Vecchia's approximation with K neighbours.")] = None,
-    by: By = None,
-    *,
-    output: GroupedOutput,
-    reading: ReadOptions,
-) -> None:
-    """Fit a Gaussian process over space or time.
-
-    Examples:
-      estimand krige examples/faithful.csv waiting --coords eruptions --save curve.json
-      estimand krige examples/faithful.csv 'waiting ~ eruptions' --coords eruptions --kernel rbf --reml
-    """
-    output.check(file, has_groups=by)
-    covariance = kernel and models.parse(kernel, kernels=True)
-    with reading.table(file, coords[0].split(",")) as table:
-        if "~" not in formula:
-            formula = f"`{formula}` ~ 1" if table.matches(formula) else f"{formula} ~ 1"
-        axes = [name.strip() for text in coords for name in ([text] if table.matches(text) else text.split(","))]
-        noise_column = noise_variance if noise_variance and table.matches(noise_variance) else None
-        found = es.krige(
-            formula,
-            _frame(table, [formula], [*axes, noise_column, precision_weights]),
-            coords=axes,
-            distance=cast(Any, distance and distance.lower()),
-            kernel=covariance or None,
-            noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),
-            method="reml" if reml else "ml",
-            neighbours=neighbours,
-            precision_weights=precision_weights,
-            by=keys(table, by),
-        )
-        output.show(found, source=table, formula=formula, coords=axes)
