@@ -42,7 +42,7 @@ def pictures_in(page):
         ("softmax", "terms have a clear link with g", 2),
         ("kriging", "Predictions of y are typically out by", 2),
         ("beta posterior", "What 120 observations and the prior say about p", 2),
-        ("groups", "each of 4 groups", 4),
+        ("groups", "each of 4 groups", 7),
         ("stream of statistics", "A Gamma model of 120 observations", 3),
     ],
 )
@@ -52,6 +52,24 @@ def test_the_verdict_comes_first_and_nothing_is_fetched(name, headline, pictures
     assert len(pictures_in(page)) == pictures
     assert not re.search(r'<script|<link|href=|url\(|src="(?!data:)', page)
     assert not plt.get_fignums()
+
+
+def test_a_page_takes_answers_and_a_level(tmp_path):
+    fit = es.fit(es.Normal(), np.random.default_rng(0).normal(size=50))
+    median = fit.estimate(lambda d: d.median, 0.8)
+    fit.report(tmp_path / "report.html", parts=[ODD, median], level=0.8)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert median.summary() in page and "80% low" in page and "<b id" not in page
+    assert any("80% " in "".join(picture.itertext()) for picture in pictures_in(page))
+
+
+def test_each_group_has_a_section_and_the_cap_is_stated(tmp_path, monkeypatch):
+    monkeypatch.setattr("estimand.report.page._MOST_PICTURED", 1)
+    groups = es.fit(es.Normal(), np.random.default_rng(0).normal(size=60), by=np.repeat(["a", "b", "c"], 20))
+    groups.report(tmp_path / "report.html", parts={"b": ["Only of b."]})
+    above, *sections = (tmp_path / "report.html").read_text(encoding="utf-8").split("<section")
+    assert "The first 1 of 3 have a picture." in above
+    assert [(len(pictures_in(own)), "Only of b." in own) for own in sections] == [(1, False), (0, True), (0, False)]
 
 
 def test_too_little_data_is_not_called_a_fit():

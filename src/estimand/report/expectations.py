@@ -103,14 +103,14 @@ def _shares(covered: Reach) -> Array:
     return shares
 
 
-def _estimated(ranking: Ranking, shares: Array) -> Estimate | None:
+def _estimated(ranking: Ranking, shares: Array, level: float) -> Estimate | None:
     if ranking.best.has_own_intervals and ranking.best.n_params and len(shares):
         with suppress(DataError, EstimationError):
-            return _quickly(ranking).estimate(lambda d: d.quantile(shares))
+            return _quickly(ranking).estimate(lambda d: d.quantile(shares), level)
     return None
 
 
-def quantiles(ranking: Ranking) -> list[Part]:
+def quantiles(ranking: Ranking, level: float = 0.95) -> list[Part]:
     """A table of them. What lies far beyond the data gets no number, since only a family's shape would give it one."""
     fit = ranking.best
     if not is_column(fit.dist) or fit.dist.circular:
@@ -120,14 +120,17 @@ def quantiles(ranking: Ranking) -> list[Part]:
     shares = np.setdiff1d(_shares(covered), far)
     columns, heads, notes = [fit.dist.quantile(shares)], ["share of values", "fall at or below"], []
     errors = np.full(len(shares), np.ptp(fit.dist.quantile(_SHARES)) / 10)
-    if (found := _estimated(ranking, shares)) is not None:
-        columns, heads = [found.value, found.low, found.high], [*heads, "95% low", "95% high"]
+    if (found := _estimated(ranking, shares, level)) is not None:
+        columns, heads = (
+            [found.value, found.low, found.high],
+            [*heads, f"{percent(level)} low", f"{percent(level)} high"],
+        )
         errors = 2 * np.fmin(found.value - found.low, found.high - found.value)
         notes = [f"The ranges are {found.method} intervals.", *found.notes]
     elif ranking.verdict.kind == "none":
         return []
     rows: list[list[Any]] = [
-        [_percent(share), *(_cell(value, max(error, abs(value - values[0]) / 10)) for value in values)]
+        [percent(share), *(_cell(value, max(error, abs(value - values[0]) / 10)) for value in values)]
         for share, error, *values in zip(shares, errors, *columns, strict=True)
     ]
     if any(map(covered.excess, shares)):
@@ -135,12 +138,12 @@ def quantiles(ranking: Ranking) -> list[Part]:
         for row, share in zip(rows, shares, strict=True):
             row.append("extrapolated" if covered.excess(share) else None)
     if far:
-        listed = ", ".join(map(_percent, far))
+        listed = ", ".join(map(percent, far))
         notes.insert(0, f"{covered.words} It cannot say where these points lie: {listed}.")
     return [Heading("What to expect"), *[Table(heads, rows)] * bool(rows), *notes]
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 

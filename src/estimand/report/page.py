@@ -1,10 +1,13 @@
 """A result as one HTML page that needs no other file, script or connection."""
 
 import base64
+import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import resources
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jinja2
@@ -14,16 +17,19 @@ from matplotlib.text import Text
 
 from estimand.errors import DataError, NotSavedError
 from estimand.report.files import PathLike, write_atomically
-from estimand.report.findings import findings
+from estimand.report.findings import findings, opening
 from estimand.report.plots import pictures
+from estimand.report.plots.bands import LEVEL
 from estimand.report.plots.rendering import as_svg
 from estimand.report.text import as_html, printable
-from estimand.results.result import Part
+from estimand.results.result import Estimate, Part, Result, parts_of
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
 _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
+# Of the groups. A picture takes a tenth of a second, and some tens of kilobytes.
+_MOST_SECTIONS, _MOST_PICTURED = 60, 30
 
 # A summary points to attributes, which a reader of the page cannot look up.
 _POINTERS = re.compile(r" \(`\w+` says why\)|; see `\w+`")
@@ -56,6 +62,14 @@ class Picture(NamedTuple):
     caption: str
 
 
+class Section(NamedTuple):
+    name: str
+    headline: str
+    tone: str
+    words: str  # in HTML
+    pictures: list[Picture]
+
+
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
     for kind, draw in pictures(result).items():
         if names := getattr(draw, "parameters", None):
@@ -77,24 +91,43 @@ def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
     return Picture(base64.b64encode(as_svg(figure).encode()).decode(), description, _CAPTIONS.get(kind or "", ""))
 
 
-def _pictures(result: Any) -> list[Picture]:
-    found = []
+def _pictures(result: Any, options: dict[str, Any]) -> Iterator[Picture]:
     for kind, draw in _drawings(result):
-        try:
-            found.append(_picture(kind, draw))
-        except (NotSavedError, DataError):  # this result's data does not allow the picture
-            continue
-    return found
+        taken = {name: options[name] for name in inspect.signature(draw).parameters if name in options}
+        with suppress(NotSavedError, DataError):  # this result's data does not allow the picture
+            yield _picture(kind, partial(draw, **taken))
 
 
-def _as_html(parts: list[Part]) -> str:
-    return as_html([_POINTERS.sub("", part) if isinstance(part, str) else part for part in parts], "h2")
+def _as_html(items: Iterable[Part | Result], heading: str = "h2") -> str:
+    parts = [part for item in items for part in (parts_of(item) if isinstance(item, Result) else [item])]
+    return as_html([_POINTERS.sub("", part) if isinstance(part, str) else part for part in parts], heading)
 
 
-def write_report(result: Any, path: PathLike, title: str | None = None) -> None:
-    """`title` goes above the verdict, to say what the data is."""
+def _sections(groups: Any, added: Mapping[Any, Any], level: float, options: dict[str, Any]) -> Iterator[Section]:
+    for place, key in enumerate(islice(groups, _MOST_SECTIONS)):
+        if isinstance(own := groups[key], Estimate):  # its row in the table says it all
+            return
+        found = opening(own, level)
+        words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], "h4")
+        drawn = list(islice(_pictures(own, options), int(place < _MOST_PICTURED)))
+        name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        yield Section(printable(name), printable(found.headline), found.tone, words, drawn)
+
+
+def _caps(n_groups: int) -> str:
+    caps = [(_MOST_SECTIONS, "a section"), (_MOST_PICTURED, "a picture")]
+    return " ".join(f"The first {most} of {n_groups:,} have {what}." for most, what in caps if n_groups > most)
+
+
+def write_report(
+    result: Any, path: PathLike, title: str | None = None, parts: Any = (), level: float = LEVEL, **options: Any
+) -> None:
+    """See `Result.report`."""
+    by_group, parts = (parts, ()) if isinstance(parts, Mapping) else ({}, parts)
+    options |= {"level": level} if level != LEVEL else {}  # pictures have their own defaults, such as no band
     with np.errstate(all="ignore"):
-        found, drawn = findings(result), _pictures(result)
+        found, drawn = findings(result, level), list(_pictures(result, options))
+        sections = list(_sections(result, by_group, level, options)) if isinstance(result, Mapping) else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     page = template.render(
@@ -102,7 +135,10 @@ def write_report(result: Any, path: PathLike, title: str | None = None) -> None:
         headline=printable(found.headline),
         tone=found.tone,
         verdict=_as_html(found.parts),
+        answers=_as_html(parts),
         details=_as_html(found.details or []),
         pictures=drawn,
+        sections=sections,
+        caps=sections and _caps(len(result)),
     )
     write_atomically(path, page + "\n")

@@ -112,5 +112,5 @@ def picture_lister(cls: type) -> Callable[[Any], Any] | None:
     return pkgutil.resolve_name(f"estimand.report.plots.{path}") if path else None
 
 
-def findings_writer(cls: type) -> Callable[[Any], Any]:
+def findings_writer(cls: type) -> Callable[[Any, float], Any]:
     return pkgutil.resolve_name(f"estimand.report.findings:{listed(cls, 'findings')}")

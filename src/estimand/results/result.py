@@ -82,16 +82,21 @@ class Result:
 
         return plot(self, *args, **options)
 
-    def report(self, path: Any, title: str | None = None) -> None:
+    def report(self, path: Any, title: str | None = None, parts: Any = (), level: float = 0.95, **options: Any) -> None:
         """Write one self-contained HTML page.
 
         Args:
             path: The file to write.
             title: The page's heading.
+            parts: Sentences and other results, such as estimates, to put under the headline. For groups, a
+                mapping from keys to these puts them in each group's section.
+            level: The chance that the page's intervals and bands cover the truth.
+            **options: Those of `plot`. Each goes to the pictures that take it.
         """
         from estimand.report.page import write_report
 
-        write_report(self, path, title)
+        check_level(level)
+        write_report(self, path, title, parts, level, **options)
 
     def save(self, path: Any) -> None:
         """Write it as JSON to `path`, for `es.load`."""
