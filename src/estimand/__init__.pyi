@@ -95,6 +95,7 @@ from .methods.hierarchical.result import HierarchicalRegression as HierarchicalR
 from .methods.kriging import kernels as kernels
 from .methods.kriging.result import Kriging as Kriging
 from .methods.regression.result import Regression as Regression
+from .report.export import Export as Export
 from .report.saved import load as load
 from .results.fit import Fit as Fit
 from .results.ranking import Ranking as Ranking

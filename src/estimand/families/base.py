@@ -4,13 +4,16 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from estimand.data.pairing import check_paired
 from estimand.families.constraints import Constraint, counts, real
 from estimand.numerics.types import Value
+
+if TYPE_CHECKING:
+    from estimand.report.export import Export
 
 D = TypeVar("D", bound="Distribution")
 _RESERVED = ("declared", "filled", "formulas", "given", "held", "holes", "priors", "settings", "spelled", "spelling")
@@ -277,6 +280,16 @@ class Distribution:
         from estimand.report.saved import save
 
         save(self, path)
+
+    def export(self, tool: str) -> "Export":
+        """Its parameters in another tool's convention, and code for that tool which draws from it.
+
+        Args:
+            tool: "scipy", "numpy", "r" or "excel".
+        """
+        from estimand.report.export import export
+
+        return export(self, tool)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"distributions are immutable; use replace({name}=...) for a changed copy")
