@@ -95,8 +95,8 @@ def _from_to_scipy(dist: Any) -> tuple[Any, ...] | None:
     from scipy import stats
 
     frozen: Any = dist.to_scipy() if isinstance(dist, es.Family) and dist.is_parametric else None
-    family: Any = getattr(frozen, "dist", None)
-    if family is None or type(getattr(stats, family.name, None)) is not type(family):
+    family: Any = getattr(frozen, "dist", False)
+    if not family or type(getattr(stats, family.name, None)) is not type(family):
         return None
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     return family.name, dict(zip(names, frozen.args, strict=False)) | frozen.kwds
