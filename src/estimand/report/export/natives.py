@@ -94,9 +94,10 @@ _EXCEL_INVERSES["BINOM"] = "BINOM.INV({arguments}, {p})"
 def _from_to_scipy(dist: Any) -> tuple[Any, ...] | None:
     from scipy import stats
 
-    frozen: Any = dist.to_scipy() if isinstance(dist, es.Family) and dist.is_parametric else None
-    family: Any = getattr(frozen, "dist", False)
-    if not family or type(getattr(stats, family.name, None)) is not type(family):
+    if not (isinstance(dist, es.Family) and dist.is_parametric and hasattr(frozen := dist.to_scipy(), "dist")):
+        return None
+    family = frozen.dist
+    if type(getattr(stats, family.name, None)) is not type(family):
         return None
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     return family.name, dict(zip(names, frozen.args, strict=False)) | frozen.kwds
