@@ -97,7 +97,7 @@ def _from_to_scipy(dist: Any) -> tuple[Any, ...] | None:
     if not (isinstance(dist, es.Family) and dist.is_parametric and hasattr(frozen := dist.to_scipy(), "dist")):
         return None
     family = frozen.dist
-    if type(getattr(stats, family.name, None)) is not type(family):
+    if not isinstance(getattr(stats, family.name, None), type(family)):
         return None
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     return family.name, dict(zip(names, frozen.args, strict=False)) | frozen.kwds
