@@ -4,6 +4,7 @@ from .bayes.loo_comparison import compare_posteriors as compare_posteriors
 from .bayes.ranges import from_range as from_range
 from .bayes.result import Posterior as Posterior
 from .data.censored import Censored as Censored
+from .data.limits import parse_censored as parse_censored
 from .data.scan import scan as scan
 from .data.weights import FrequencyWeights as FrequencyWeights
 from .data.weights import SamplingWeights as SamplingWeights

@@ -60,7 +60,7 @@ def test_published_quantiles(estimand, line, known):
     [
         ("", 4 / 16),
         ("--observed failed", 3 / 16),
-        ("--censored failed", 1 / 16),
+        ("--censored failed=yes", 1 / 16),
         ("--weights units", 5 / 18),
         ("--truncate-below 1", 4 / 12),
         ("--truncate-below entry", 4 / 13),

@@ -26,7 +26,7 @@ _WORDING = {
     r"(Binomial needs a value for n), which .*": r"\1; give --trials",
     r"give the response once: .*": "the formula needs a response, as in 'y ~ x'",
     r"; give one, or estimate it by es\.fit": "; write them in brackets",
-    r"make the stream with sketch=True": "start a new stream with a file that has some",
+    r"make the stream with sketch=True": "start a new stream with a file that has some, or with --detection-limit",
     r"^expected non-negative integer$": "--seed must not be negative",
     r"in `by`": "in --by",
     r"; pass it in context=\{\.\.\.\}": "",

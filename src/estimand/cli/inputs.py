@@ -1,6 +1,5 @@
 """The options that say how to read a file, and which of its columns are what."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +10,15 @@ import numpy as np
 import estimand as es
 from estimand.cli import models
 from estimand.cli.command import argument, option
+from estimand.cli.status import exact_rows
 from estimand.data.files import cells
+from estimand.data.files.dates import ORDERS
+from estimand.data.files.durations import UNITS, DateColumns, DatedTable
 from estimand.data.files.options import FileError, NoDataRowsError, Options
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError, EstimationError
 
+STATUS = "COLUMN[=CODES]"
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -32,8 +35,7 @@ By = Annotated[list[str] | None, option("COLUMN", "One result for each group. Re
 
 
 def with_lines(text: str, table: FileTable) -> str:
-    """The library counts rows from zero. The user needs the file's lines."""
-    return re.sub(r"\b(?:row|new point) (\d+)", lambda row: table.place(int(row[1])), text)
+    return table.with_lines(text)
 
 
 class EmptyFileError(DataError):
@@ -51,6 +53,27 @@ class ReadOptions:
     drop_lines: Annotated[str | None, option("LINES", "Leave out lines, as in 2,40-42.")] = None
     keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.")] = False
     comment: Annotated[str | None, option("CHARACTER", "Starts a comment anywhere in a line; '' for none.")] = None
+    detection_limit: Annotated[str | None, option("X|COLUMN", "What a bare ND or <LOD is below.")] = None
+    start_date: Annotated[str | None, option("COLUMN", "Fit the time from this date to --end-date.")] = None
+    end_date: Annotated[str | None, option("COLUMN", "Blank for a unit that is still running.")] = None
+    as_of: Annotated[str | None, option("DATE|COLUMN", "When the units with no end were last known to run.")] = None
+    time_unit: Annotated[str | None, option("UNIT", "From seconds to years; by default days. It names the column.")] = (
+        None
+    )
+    date_order: Annotated[str | None, option("|".join(ORDERS), "Where dates such as 01/02/2024 leave a doubt.")] = None
+
+    def _date_columns(self, wanted: list[str]) -> DateColumns | None:
+        if not any((self.start_date, self.end_date, self.as_of, self.time_unit, self.date_order)):
+            return None
+        if not (self.start_date and self.end_date):
+            raise ValueError("a time between dates needs both --start-date and --end-date")
+        if (unit := (self.time_unit or "days").lower().removesuffix("s") + "s") not in UNITS:
+            raise ValueError(f"--time-unit takes {', '.join(UNITS)}, not {self.time_unit!r}")
+        if (order := self.date_order and self.date_order.lower()) not in (None, *ORDERS):
+            raise ValueError(f"--date-order takes {', '.join(ORDERS)}, not {self.date_order!r}")
+        if wanted and unit not in map(cells.name_key, wanted):
+            raise ValueError(f"the time between the dates is the column {unit}, so fit that in place of {wanted[0]}")
+        return DateColumns(self.start_date, self.end_date, self.as_of, unit, order)
 
     def _options(self) -> Options:
         separator = _SEPARATORS.get(self.separator or "", self.separator)
@@ -73,6 +96,7 @@ class ReadOptions:
             drop_lines=dropped,
             keep_totals=self.keep_totals,
             comment=self.comment,
+            detection_limit=self.detection_limit,
         )
 
     def check(self, path: str | None) -> None:
@@ -83,8 +107,9 @@ class ReadOptions:
     def table(self, path: str, wanted: Iterable[str] = ()) -> Iterator[FileTable]:
         """While it is open, errors about the data name the file and its lines."""
         name, options = "standard input" if path == "-" else path, self._options()
+        dates = self._date_columns(wanted := list(wanted))
         try:
-            table = FileTable(path, options, list(wanted))
+            table = DatedTable(path, options, dates) if dates else FileTable(path, options, wanted)
             yield table
         except NoDataRowsError as error:
             raise EmptyFileError(f"{name}: {error}") from None
@@ -178,14 +203,14 @@ class Recording(Limits):
 
     weights: Weights = None
     weight_kind: WeightKind = None
-    observed: Annotated[str | None, option("COLUMN", "True or 1 where the value is exact, and not censored.")] = None
-    censored: Annotated[str | None, option("COLUMN", "True or 1 where the value is censored.")] = None
+    observed: Annotated[str | None, option(STATUS, "Codes such as F and S, or true where the value is exact.")] = None
+    censored: Annotated[str | None, option(STATUS, "The same, but true where the value is censored.")] = None
     left: Annotated[bool, option(None, "Censored values are upper limits, not lower ones.")] = False
     upper: Annotated[str | None, option("COLUMN", "Each value lies between COLUMN and this; blank is open.")] = None
     period: Period = None
 
     def __post_init__(self) -> None:
-        if sum(flag is not None for flag in (self.observed, self.censored, self.upper)) > 1:
+        if self.upper is not None and (self.observed, self.censored) != (None, None):
             raise ValueError("give only one of --observed, --censored and --upper")
         if self.left and not (self.observed or self.censored):
             raise ValueError("--left needs --observed or --censored")
@@ -193,17 +218,17 @@ class Recording(Limits):
     def read(self, table: FileTable, columns: list[str] | None, labels: bool = False, **more: Any) -> Observations:
         more |= {"weights": self.weights, "weight_kind": self.weight_kind}
         found = observations(table, columns, self.period, labels, **self.options(table), **more)
-        if not (flags := self.observed or self.censored) and not self.upper:
+        if not (self.observed or self.censored or self.upper):
             return found
         if isinstance(found.data, dict):
             raise ValueError("only one column can be censored")
+        if not self.upper:
+            is_ready = isinstance(found.data, es.Censored) or found.data.dtype.kind == "f"
+            values = found.data if is_ready else table.numbers(columns[0] if columns else None)
+            has_value = ~np.isnan(getattr(values, "lower", values))
+            seen = exact_rows(table, self.observed, self.censored, self.left, has_value)
+            return found._replace(data=(es.Censored.left if self.left else es.Censored.right)(values, seen))
         values = table.numbers(columns[0] if columns else None)
-        if flags:
-            seen = table.numbers(flags)
-            if (odd := np.flatnonzero((seen != 0) & (seen != 1) & ~np.isnan(seen))).size:
-                raise DataError(f"row {odd[0]}: {flags} is {seen[odd[0]]:g}, but must be true, false, 1 or 0")
-            censor = es.Censored.left if self.left else es.Censored.right
-            return found._replace(data=censor(values, seen if self.observed else 1 - seen))
         upper = table.numbers(self.upper)
         no_lower, no_upper = np.isnan(values), np.isnan(upper)
         lower, upper = np.where(no_lower & ~no_upper, -np.inf, values), np.where(no_upper & ~no_lower, np.inf, upper)

@@ -3,19 +3,32 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import fields, replace
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 from estimand.cli.added.sources import Given, sources_in, text_sources_in
-from estimand.cli.inputs import ReadOptions, Recording, quantity
+from estimand.cli.inputs import STATUS, ReadOptions, Recording, quantity
+from estimand.cli.status import StatusOption
 from estimand.data.files.cells import name_key
 from estimand.data.files.table import FileTable
 from estimand.errors import DataError
 
 _RECORDING = {field.name: field for field in fields(Recording)}
-_COLUMNS = {"column", "by", *(name for name, own in _RECORDING.items() if get_args(own.type)[1].metavar == "COLUMN")}
+_METAVARS = {name: get_args(own.type)[1].metavar for name, own in _RECORDING.items()}
+_COLUMNS = {
+    "column",
+    "by",
+    "start_date",
+    "end_date",
+    *(name for name in _RECORDING if _METAVARS[name] in ("COLUMN", STATUS)),
+}
+# Of the options for reading. --as-of is not among them, since a later file is complete to a later date.
+_READING = ("missing", "detection_limit", "start_date", "end_date", "time_unit", "date_order")
+# These may differ from file to file.
+_CHANGING = {"missing", "detection_limit", "date_order"}
+_LEARNT = "learnt "
 # These say one thing between them, so they are remembered and replaced together.
 _CENSORING = ("observed", "censored", "upper", "left")
-_SUBJECTS = [_CENSORING, *((name,) for name in ("column", "by", "missing", *_RECORDING) if name not in _CENSORING)]
+_SUBJECTS = [_CENSORING, *((name,) for name in ("column", "by", *_READING, *_RECORDING) if name not in _CENSORING)]
 
 
 def _listed(value: object) -> list[str]:
@@ -27,7 +40,12 @@ def _about(subject: Iterable[str], given: Given) -> Given:
 
 
 def _columns(given: Given) -> list[str]:
-    return [column for name in given if name in _COLUMNS for column in _listed(given[name])]
+    return [_column(name, text) for name in given if name in _COLUMNS for text in _listed(given[name])]
+
+
+def _column(name: str, text: str, table: FileTable | None = None) -> str:
+    """Without any codes after it."""
+    return StatusOption.of(text, table).column if _METAVARS.get(name) == STATUS else text
 
 
 def _typed(given: Given) -> str:
@@ -41,8 +59,8 @@ def _typed(given: Given) -> str:
 def _meaning(name: str, value: object) -> object:
     """The same for any spelling, and any order of columns."""
     if name in _COLUMNS:
-        return sorted(map(name_key, _listed(value)))
-    return str(value).lower() if (number := quantity(str(value))) is None else number
+        return sorted(name_key(_column(name, text)) for text in _listed(value))
+    return str(value).lower().removesuffix("s") if (number := quantity(str(value))) is None else number
 
 
 class Description:
@@ -52,13 +70,16 @@ class Description:
         self._given, self._recalled = given, dict[str, Given]()
         if of_text := text_sources_in(labels):
             self._recalled["column"] = {"column": of_text[-1].column.split(", ")}
+        self._learnt: Given = {}
         for source in sources_in(labels).values():
+            self._learnt |= {name: own for name, own in source.given.items() if name.startswith(_LEARNT)}
             self._recalled |= {subject[0]: own for subject in _SUBJECTS if (own := _about(subject, source.given))}
         self.notes: list[str] = []
 
     @classmethod
-    def of(cls, recording: Recording, labels: list[str], **lists: list[str] | None) -> Self:
+    def of(cls, recording: Recording, reading: ReadOptions, labels: list[str], **lists: list[str] | None) -> Self:
         given: Given = {name: own for name, own in lists.items() if own}
+        given |= {name: own for name in _READING if (own := getattr(reading, name)) is not None}
         return cls(given | {k: v for k, v in vars(recording).items() if v is not _RECORDING[k].default}, labels)
 
     def _or_recalled(self, name: str) -> list[str]:
@@ -71,7 +92,16 @@ class Description:
         return self._or_recalled("column")
 
     def reading(self, reading: ReadOptions) -> ReadOptions:
-        return replace(reading, missing=self._or_recalled("missing") or None)
+        single: dict[str, Any] = {name: next(iter(self._or_recalled(name)), None) for name in _READING}
+        if not single["start_date"]:  # --start-date '' turns off the rest
+            single |= {name: getattr(reading, name) or None for name in ("end_date", "time_unit", "date_order")}
+        single["missing"] = self._or_recalled("missing") or None
+        return replace(reading, **single)
+
+    @property
+    def learnt(self) -> dict[str, Any]:
+        """What the earlier files showed by themselves."""
+        return {name.removeprefix(_LEARNT): own for name, own in self._learnt.items()}
 
     def is_silent_on(self, name: str) -> bool:
         subject = next(subject for subject in _SUBJECTS if name in subject)
@@ -106,10 +136,11 @@ class Description:
         return self._agreed({"column": [table.name(None)]}, recalled, table, may_change=False)
 
     def _agreed(self, given: Given, recalled: Given, table: FileTable, may_change: bool) -> Given:
-        if not recalled or "missing" in given:
+        if not recalled or given.keys() & _CHANGING:
             return given
         if given.keys() == recalled.keys() and all(_meaning(k, given[k]) == _meaning(k, recalled[k]) for k in given):
-            return recalled  # the stream knows its columns and keys by their order
+            # The stream knows its columns and keys by their order, but another file may need its codes to be named.
+            return recalled | {k: v for k, v in given.items() if _column(k, str(v)) != str(v)}
         change = f"{_typed(given)} is not the {_typed(recalled)} that the stream's last rows came with"
         if not (columns := _columns(recalled)):
             raise DataError(f"{change}, which cannot change; leave it out")
@@ -123,11 +154,12 @@ class Description:
 def _spelled(given: Given, table: FileTable) -> Given:
     """A position would be another column in a file that has them in another order."""
 
-    def own(name: str) -> str:
-        return spelled if len(table.matches(spelled := table.name(name))) == 1 else name
+    def own(option: str, text: str) -> str:
+        name = _column(option, text, table)
+        return text.replace(name, spelled, 1) if len(table.matches(spelled := table.name(name))) == 1 else text
 
     return given | {
-        name: list(map(own, value)) if isinstance(value, list) else own(str(value))
+        name: [own(name, text) for text in value] if isinstance(value, list) else own(name, str(value))
         for name, value in given.items()
         if name in _COLUMNS
     }
@@ -142,6 +174,10 @@ def _require(recalled: Given, table: FileTable) -> None:
                 f"there is no column {column!r}, and the stream's rows come with {_typed(recalled)}; "
                 f"name the column that takes its place{off}"
             )
+
+
+def with_learnt(given: Given, table: FileTable) -> Given:
+    return given | {_LEARNT + name: own for name, own in table.learnt.items()}
 
 
 def recording_of(given: Given) -> Recording:

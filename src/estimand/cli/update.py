@@ -19,7 +19,7 @@ from estimand.cli.inputs import By, EmptyFileError, Hold, Observations, ReadOpti
 from estimand.cli.outputs import GroupedOutput, tell_of_rows
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
-from estimand.cli.remembered import Description, listed, recording_of
+from estimand.cli.remembered import Description, listed, recording_of, with_learnt
 from estimand.cli.targets import check_place, is_same_file
 from estimand.data.frames import Labels
 from estimand.data.grouping import hashed
@@ -60,7 +60,7 @@ def _with_keys(seen: Observations, earlier: list[Any]) -> Observations:
 
 def _check_undescribed(stream: es.Online, description: Description) -> None:
     """A stream from Python, or from the first release, does not know which columns its rows came from."""
-    if description.is_silent_on("observed") and stream.has_censored_rows:
+    if description.is_silent_on("observed") and stream.has_censored_rows and "limits" not in description.learnt:
         raise ValueError(
             "the stream has censored rows, so give --observed, --censored or --upper; or --observed '' if all are exact"
         )
@@ -68,7 +68,7 @@ def _check_undescribed(stream: es.Online, description: Description) -> None:
         raise ValueError("the stream has weighted rows, so give --weights; or --weights '' if these have none")
 
 
-def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dict[str, Any]) -> Any:
+def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dict[str, Any], has_limits: bool) -> Any:
     """A new stream, or the saved one if what the command line says of it is so."""
     options = {name: value for name, value in options.items() if value is not None}
     if any(map(np.ndim, options.get("truncated", ()))):
@@ -76,7 +76,7 @@ def _stream(path: Path, saved: Any, model: Any, seen: Observations, options: dic
     if saved is None:
         if model is None and (seen.period or isinstance(seen.data, dict) or getattr(seen.data, "dtype", 0) == "O"):
             raise ValueError("a stream of times, angles, labels or several columns needs --family")
-        return es.Online(model, sketch=isinstance(seen.data, es.Censored) or None, **options)
+        return es.Online(model, sketch=has_limits or isinstance(seen.data, es.Censored) or None, **options)
     if model is not None and model != saved.model:
         raise ValueError(f"{path} holds a stream for {saved.model or 'any family'}, not {model}; leave out --family")
     for name, value in options.items():
@@ -161,7 +161,7 @@ def update(
                 stream.sources if stream else [],
                 Origin.of(file, state, reading.sheet, reading.drop_lines),
             )
-            description = Description.of(recording, sources, column=column, by=by, missing=reading.missing)
+            description = Description.of(recording, reading, sources, column=column, by=by)
             if stream:
                 _check_undescribed(stream, description)
             with ExitStack() as stack:
@@ -171,14 +171,27 @@ def update(
                     empty.append(error)
                     notes.append(f"{error}, so it is skipped")
                     continue
+                table.learnt |= description.learnt
                 given = description.settled(table, may_change=again)
                 labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
                 seen = recording_of(given).read(table, listed(given, "column"), labels, by=listed(given, "by"))
+                has_limits = isinstance(seen.data, es.Censored) or reading.start_date or reading.detection_limit
+                if has_limits and description.is_silent_on("observed"):
+                    table.learnt["limits"] = True  # the cells themselves say which values are censored
                 model = models.model(family, hold or [], named, seen.period) if family else None
                 options = {name: seen.options.pop(name, None) for name in ("truncated", "resolution")}
-                stream = _stream(state, stream, model, seen, options | {"half_life": half_life, "prior": joint})
+                stream = _stream(
+                    state,
+                    stream,
+                    model,
+                    seen,
+                    options | {"half_life": half_life, "prior": joint},
+                    "limits" in table.learnt,
+                )
                 seen = _with_keys(seen, stream.group_keys)
-                arrival = Arrival(sources, table, seen, origin, given, Decision(again, skip_overlap))
+                arrival = Arrival(
+                    sources, table, seen, origin, with_learnt(given, table), Decision(again, skip_overlap)
+                )
                 arrival.add_to(stream)
                 stream.of_column(stream.column or (None if isinstance(seen.data, dict) else seen.name))
                 own = (*table.notes, *description.notes, *arrival.notes)

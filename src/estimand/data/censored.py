@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_row, refuse_first
+from estimand.data.frames import Labels, as_values
 from estimand.data.pairing import check_paired
+from estimand.data.status import BLANK, code_of, exactness
+from estimand.errors import DataError
 from estimand.numerics.types import Array
 
 
@@ -25,7 +28,7 @@ class Censored:
     name: str | None = None
 
     def __new__(cls, lower: Any = None, upper: Any = None) -> Any:
-        return _piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
+        return piece_by_piece(cls, lower, upper) if is_lazy(lower) or is_lazy(upper) else super().__new__(cls)
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self.row_indexes = check_paired({"lower": lower, "upper": upper})
@@ -50,10 +53,10 @@ class Censored:
 
         Args:
             values: Each row's value, or the limit that it is known to have reached.
-            observed: For each row, true or 1 if its value is exact.
+            observed: For each row, true or 1 if its value is exact, or a code such as "failed" or "suspended".
         """
         if is_lazy(values):
-            return _piece_by_piece(cls.right, values, observed)
+            return piece_by_piece(cls.right, values, observed)
         return cls._one_sided(values, observed, np.inf)
 
     @classmethod
@@ -62,15 +65,18 @@ class Censored:
 
         Args:
             values: Each row's value, or the limit that it is known not to exceed.
-            observed: For each row, true or 1 if its value is exact.
+            observed: For each row, true or 1 if its value is exact, or a code such as "detected" or "ND".
         """
         if is_lazy(values):
-            return _piece_by_piece(cls.left, values, observed)
+            return piece_by_piece(cls.left, values, observed)
         return cls._one_sided(values, observed, -np.inf)
 
     @classmethod
     def _one_sided(cls, values: Any, observed: Any, open_end: float) -> "Censored":
         indexes, name = check_paired({"the values": values, "observed": observed}), name_of(values)
+        observed = _from_codes(observed, open_end < 0)
+        if isinstance(values, Censored):
+            return values._opened(observed, open_end)
         values, seen = _with_flags(values, observed)
         # A look-up is quicker than a choice, and ends that are made so need no more checks.
         other = np.array([open_end, 0.0]).take(seen.view(np.uint8))
@@ -81,6 +87,22 @@ class Censored:
         censored.row_indexes, censored.name = indexes, name
         return censored
 
+    def _opened(self, observed: Any, open_end: float) -> "Censored":
+        """Some rows are censored already. Their flags must agree, or be missing."""
+        near, far = (self.lower, self.upper)[:: 1 if open_end > 0 else -1]
+        known, seen = _with_flags(np.zeros(len(self)), observed)
+        is_open = far == open_end
+        clashes = ~np.isnan(known) & np.where(seen, is_open, np.isinf(near))
+        refuse_first(
+            clashes, near, "row {row} has a status that contradicts its limit, or its lack of an end; correct it"
+        )
+        is_missing = np.isnan(near) | (np.isnan(known) & ~is_open)
+        ends = np.where(is_missing, np.nan, [near, np.where(seen, far, open_end)])
+        return Censored(*ends[:: 1 if open_end > 0 else -1])
+
+    def __getitem__(self, rows: Array | slice) -> "Censored":
+        return Censored(self.lower[rows], self.upper[rows])
+
     def __len__(self) -> int:
         return len(self.lower)
 
@@ -88,12 +110,35 @@ class Censored:
         return f"Censored({len(self)} rows, {np.count_nonzero(self.lower == self.upper)} exact)"
 
 
-def _piece_by_piece(make: Any, *columns: Any) -> Any:
+def piece_by_piece(make: Any, *columns: Any) -> Any:
     from estimand.data.parts import LazyCensored, alongside
 
     found = LazyCensored(make, *(alongside(column, "each argument of Censored") for column in columns))
     found.name = name_of(columns[0]) or name_of(columns[1])
     return found
+
+
+def refuse_labels(labels: Labels, are_bad: list[bool], cause: str, what: str = "row {row}") -> None:
+    if (bad := np.array([*are_bad, False])[labels.codes]).any():
+        row = int(bad.argmax())
+        raise DataError(f"{what.format(row=row)} is {labels.levels[labels.codes[row]]!r:.60}, {cause}", row)
+
+
+def _from_codes(observed: Any, is_left: bool) -> Any:
+    """Status codes as 1 and 0. Numbers stay as they are."""
+    if not np.ndim(observed) or not isinstance(labels := as_values(observed, "observed"), Labels):
+        return observed
+    codes = list(map(code_of, labels.levels))
+    found = exactness(set(codes) - {BLANK}, is_left)
+    advice = "say which code is exact, as in status == 'F'"
+    are_unknown = [code not in found and code != BLANK for code in codes]
+    refuse_labels(labels, are_unknown, f"which could mean exact or censored; {advice}", "the status in row {row}")
+    flags = np.array([*(found.get(code, np.nan) for code in codes), np.nan], float)[labels.codes]
+    if len(set(found.values())) == 1:
+        refuse_first(
+            np.isnan(flags), flags, "the status in row {row} is blank, which may be a code of its own; fill it in"
+        )
+    return flags
 
 
 def _with_flags(values: Any, observed: Any) -> tuple[Array, Array]:

@@ -1,13 +1,15 @@
 """What the text of one cell means."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection
+from decimal import Decimal
 
-# No label is spelled like these.
-NO_LABEL = frozenset({"", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
-# Beside 1 and 2, none may well be a level, such as the control among doses.
-NO_CATEGORY = NO_LABEL | {"na", "n.a.", "missing", "-", "--", "\u2014", ".", "..", "?"}
+from estimand.data.spellings import NO_CATEGORY as NO_CATEGORY
+from estimand.data.spellings import NO_LABEL as NO_LABEL
+from estimand.data.spellings import name_key as name_key
+
 NO_NUMBER = NO_CATEGORY | {"none", "nil"}
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -46,7 +48,14 @@ _MEASUREMENT = re.compile(
     r"(?:\D{0,4}[^\dA-Za-z])?\d[\d,' ]*[.,]\d+(?![-.,/:]?\d).{0,24}"
     rf"|(?:[A-Z]{{1,3}}[{_SIGNS}]|USD|EUR|GBP|JPY|CNY|CHF|INR|CAD|AUD|kr\.?|Rs\.?) ?\d[\d,' ]*"
 )
-NON_DETECT = r"[<>≤≥].*|n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-?detect|trace"
+_UNDETECTED = r"n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-? ?detect|< ?(?:lod|loq|lloq|m?dl|rl)"
+NON_DETECT = rf"[<>≤≥≦≧⩽⩾].*|(?:{_UNDETECTED})(?: ?[(<].*)?|trace"
+_LIMIT = re.compile(
+    rf"(?:(?:{_UNDETECTED}) ?\(?)?(<=|=<|>=|=>|[<>≤≥≦≧⩽⩾]) ?([^()]+?)\)?(?: ?U)?|([\d.,' ]+)\+", re.IGNORECASE
+)
+# A count under 5 is at most 4. So a limit that is excluded moves by this much of its last digit: more than a value
+# may be off its step, and too little to matter to a measurement.
+_EXCLUDED = 2e-6
 TOTAL = (
     r"(?:grand |sub-? ?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt(?:summe)?|итого|всего|[合总總小][计計]|합계"
 )
@@ -71,11 +80,6 @@ def label(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_UNSEEN).rstrip("\0\ufffd").strip())
 
 
-def name_key(text: str) -> str:
-    """What two spellings of a column's name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
-
-
 def sign(text: str) -> str:
     """A number's currency or percent sign, if it has one."""
     found = _SIGN.search(text)
@@ -89,9 +93,29 @@ def number(text: str, decimal: str) -> float | None:
     return float(text.translate(_BARE[decimal])) if _NUMBER[decimal].fullmatch(text) else None
 
 
+def without_limit(text: str) -> str:
+    """The number in such as <0.5 or 100+. Any other text stays as it is."""
+    return (found[2] or found[3]).strip() if (found := _LIMIT.fullmatch(text)) else text
+
+
+def limit_ends(text: str, decimal: str) -> tuple[float, float] | None:
+    """The least and the most that a value can be, if it is written as a limit."""
+    value = number(without_limit(text), decimal) if (found := _LIMIT.fullmatch(text)) else None
+    if not found or value is None or not math.isfinite(value):
+        return None
+    last_digit = 10.0 ** min(int(Decimal(repr(value)).normalize().as_tuple().exponent), 0)
+    gap = _EXCLUDED * last_digit * (found[1] in ("<", ">"))
+    return (-math.inf, value - gap) if set(found[1] or "") & set("<≤≦⩽") else (value + gap, math.inf)
+
+
+def is_undetected(text: str) -> bool:
+    """Whether it says that a value is under a limit, without saying what the limit is."""
+    return re.fullmatch(_UNDETECTED, text, re.IGNORECASE) is not None
+
+
 def decimal_mark(text: str) -> str | None:
     """The decimal mark with which alone the text is a number."""
-    marks = [mark for mark in ".," if number(text, mark) is not None]
+    marks = [mark for mark in ".," if number(without_limit(text), mark) is not None]
     return marks[0] if len(marks) == 1 else None
 
 
@@ -137,7 +161,7 @@ def is_value(text: str) -> bool:
 
 def is_quantity(text: str) -> bool:
     """A number with something beside it, such as 12 kg or <0.5."""
-    return bool(_QUANTITY.fullmatch(text)) and not re.search(r"\d(?:st|nd|rd|th)$", text)
+    return bool(_QUANTITY.fullmatch(without_limit(text))) and not re.search(r"\d(?:st|nd|rd|th)$", text)
 
 
 def has_measurement(text: str) -> bool:

@@ -16,7 +16,7 @@ _FEWEST_VARIED = 10
 _QUOTED = r'(?<![^\n\t,;| ])"(?:[^"]|"")*"(?![^\n\t,;| ])'
 _NO_SEPARATORS = re.compile(
     r"""
-    (?<=[\t;|]) -?\d+,\d+ (?![^\n\t;|]) | ^-?\d+,\d+ (?=[\t;|])  # a cell with a decimal comma
+    (?<=[\t;|]) [-<>≤≥=\ ]*\d+,\d+ (?![^\n\t;|]) | ^[-<>≤≥=\ ]*\d+,\d+ (?=[\t;|])  # a cell with a decimal comma
     | (?<=[,;|]) \t+ | (?<!\t) \t++$  # padding
     """,
     re.MULTILINE | re.VERBOSE,

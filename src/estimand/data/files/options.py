@@ -38,6 +38,7 @@ class Options:
     keep_totals: bool = False
     quote: str = '"'
     comment: str | None = None  # it ends a line wherever it stands; "" for no comments at all
+    detection_limit: str | None = None  # for cells such as ND: a number, or the name of a column
     for_scan: bool = False  # there is then no limit on the size, and advice is in Python
 
     def say(self, name: str, value: str | int | None = None) -> str:

@@ -5,12 +5,13 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from estimand.data.censored import Censored
 from estimand.data.files import arrays, cells, convert, totals
 from estimand.data.files.ahead import map_ahead
 from estimand.data.files.digests import text_digests
@@ -24,10 +25,10 @@ _MOST_CLUES = 20
 
 
 class FileColumn(NamedTuple):
-    """Missing values are NaN, or None among labels. Clock times are in hours."""
+    """Missing values are NaN, or None among labels. Clock times are in hours. With limits, it is `Censored`."""
 
     kind: Kind
-    values: Array
+    values: Any
 
 
 def _listed(names: list[str]) -> str:
@@ -43,7 +44,7 @@ class FileTable:
     """The table in a file, or on standard input for "-". `wanted` names help to find its header.
 
     `notes` gathers everything that was skipped or assumed, for the user to see. With `only`, the columns at the other
-    positions are checked but not kept.
+    positions are checked but not kept. `learnt` is what a later file of the same stream may not show by itself.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class FileTable:
         self.names = [name or unnamed.format(place) for place, name in enumerate(self._cells.headings, 1)]
         self.notes = self._cells.notes
         self._kinds: dict[int, Kind] = {}
+        self.learnt: dict[str, Any] = {}
         if self._cells.mentions and len(self.names) > 1:
             self._refuse_total(totals.by_label(self._cells.first_rows, self._cells.last_rows, len(self), self.names))
         if self._cells.grid:
@@ -73,6 +75,10 @@ class FileTable:
         """Where a row is in the file, such as "line 12"."""
         word = self._cells.grid.word if self._cells.grid else "line"
         return f"{word} {line}" if (line := self._cells.line(row)) else f"record {row + 1}"
+
+    def with_lines(self, text: str) -> str:
+        """The library counts rows from zero. The user needs the file's lines."""
+        return re.sub(r"\b(?:row|new point) (\d+)", lambda row: self.place(int(row[1])), text)
 
     def text_batches(self) -> Iterator[pa.RecordBatch]:
         """Every cell as it was written, in order, in batches of bounded size: for giving the rows back unchanged.
@@ -119,7 +125,7 @@ class FileTable:
         filled = [index for index, kind in enumerate(kinds) if kind != "empty"]
         measured = [index for index in filled if kinds[index] in ("numbers", "clock")]
         if len(measured or filled) == 1:
-            self._note(f"Used the column {self.names[(measured or filled)[0]]}.")
+            self.note(f"Used the column {self.names[(measured or filled)[0]]}.")
             return (measured or filled)[0]
         doubt = not self._cells.has_header and len(self.names) == 2 and self._cells.separator == ","
         hint = f"; if it is one column with decimal commas, give {self._say('decimal', ',')}" * doubt
@@ -127,7 +133,7 @@ class FileTable:
 
     def kind(self, index: int) -> Kind:
         if index not in self._kinds:
-            self._kinds[index] = column_kind(self._cells.chunks(index), self._is_missing)
+            self._kinds[index] = column_kind(self._cells.chunks(index), self.is_missing)
         return self._kinds[index]
 
     def column(self, name: str | None, *, dated_times: bool = False) -> FileColumn:
@@ -136,8 +142,38 @@ class FileTable:
         kind = self.kind(index)
         if kind == "labels":
             return FileColumn(kind, self.labels(name))
+        if kind == "numbers":
+            return FileColumn(kind, self._with_limits(index))
         values = self._whole(self.value_chunks(index, dated_times=dated_times))
         return FileColumn("clock" if kind == "dates" else kind, values)
+
+    def _with_limits(self, index: int) -> Array | Censored:
+        limits: dict[str, tuple[float, float]] = {}
+        values = self._whole(self.number_chunks(index, limits=limits))
+        if not limits:
+            return values
+        lower, upper, start = values, values.copy(), 0
+        for chunk in self.text_chunks(index):
+            rows = np.flatnonzero(np.isnan(values[start : start + len(chunk)]))
+            texts, codes = convert.distinct(arrays.take(chunk, rows))
+            ends = np.reshape([limits.get(cells.tidy(text), (np.nan, np.nan)) for text in texts], (-1, 2))
+            lower[start + rows], upper[start + rows] = ends[codes].T
+            start += len(chunk)
+        if (undetected := np.isinf(lower) & np.isnan(upper)).any():
+            upper[undetected] = self._detection_limits(undetected)
+        sides = [("below", np.isneginf(lower) & np.isfinite(upper)), ("above", np.isposinf(upper) & np.isfinite(lower))]
+        counts = " and ".join(f"{rows.sum():,} {side} a limit" for side, rows in sides if rows.any())
+        self.note(f"Read cells of {self.names[index]} such as {next(iter(limits))} as censored: {counts}.")
+        return Censored(lower, upper)
+
+    def _detection_limits(self, rows: Array) -> Any:
+        name = self._options.detection_limit or ""
+        if (limit := cells.number(name, cells.decimal_mark(name) or ".")) is not None:
+            return limit
+        limits = self.numbers(name)
+        if (blank := rows & np.isnan(limits)).any():
+            raise FileError(f"{self.place(int(blank.argmax()))}: {self.name(name)} is blank, but its limit is needed")
+        return limits[rows]
 
     def value_chunks(self, index: int, *, dated_times: bool = False) -> Iterator[Array]:
         """As `text_chunks`, of numbers, flags or times of day, whichever the column has."""
@@ -147,7 +183,7 @@ class FileTable:
             advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
             self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
         if kind in ("dates", "clock"):
-            self._note(f"Read {self.names[index]} as times of day, in hours.")
+            self.note(f"Read {self.names[index]} as times of day, in hours.")
             return self._converted(index, self._hour, "a time of day")
         return self.flag_chunks(index) if kind == "flags" else self.number_chunks(index)
 
@@ -155,12 +191,12 @@ class FileTable:
         return self._whole(self.value_chunks(self.find(name), dated_times=dated_times))
 
     def labels(self, name: str | None) -> Array:
-        levels, codes = self._levels(self.find(name))
+        levels, codes = self.levels(self.find(name))
         return np.array([*levels, None], dtype=object)[codes]
 
     def keys(self, name: str) -> Array:
         """Labels, but whole numbers sort as numbers, unless that would lose a leading zero."""
-        levels, codes = self._levels(self.find(name))
+        levels, codes = self.levels(self.find(name))
         are_whole = all(re.match(cells.WHOLE_NUMBER, level) for level in levels) and _fit_floats(levels)
         return np.array([*(map(int, levels) if are_whole else levels), None], dtype=object)[codes]
 
@@ -189,7 +225,7 @@ class FileTable:
         for chunk in self.text_chunks(index):
             found = convert.labels(chunk, cells.NO_LABEL | self._missing)
             if arrays.to_numpy(pc.is_in(found, value_set=arrays.from_texts(["NA"]))).any():
-                self._note(f"NA counts as a label in {self.names[index]}; {self._say('missing', 'NA')} leaves it out.")
+                self.note(f"NA counts as a label in {self.names[index]}; {self._say('missing', 'NA')} leaves it out.")
             yield found
 
     def flag_chunks(self, index: int) -> Iterator[Array]:
@@ -197,8 +233,10 @@ class FileTable:
         flags = cells.FLAGS | {"1": 1.0, "0": 0.0}
         return self._converted(index, lambda text: flags.get(text.lower()), "true or false")
 
-    def number_chunks(self, index: int, as_labels: bool = False) -> Iterator[Array]:
-        """As `text_chunks`. Some faults show only after the last."""
+    def number_chunks(
+        self, index: int, as_labels: bool = False, limits: dict[str, Any] | None = None
+    ) -> Iterator[Array]:
+        """As `text_chunks`. Some faults show only after the last. Given `limits`, such cells go there and are NaN."""
         if next(self._cells.chunks(index)).type != pa.string():
             for chunk in self._cells.chunks(index):
                 values = arrays.to_numpy(chunk.cast(pa.float64(), safe=False), np.nan).copy()
@@ -213,6 +251,14 @@ class FileTable:
 
         def number(text: str) -> float | None:
             signs.update(cells.sign(text))
+            is_stated = self._options.detection_limit and cells.is_undetected(text)
+            if (
+                limits is not None
+                and len(signs) < 2
+                and (ends := (-np.inf, np.nan) if is_stated else cells.limit_ends(text, decimal))
+            ):
+                limits[text] = ends
+                return np.nan
             return cells.number(text, decimal) if len(signs) < 2 else None
 
         for values in self._converted(index, number, "a number", decimal):
@@ -223,7 +269,7 @@ class FileTable:
         if "%" in signs and (bare := self._first(index, "^[0-9.,+ -]*[1-9][0-9.,]* *$")):
             self._refuse(index, *bare, "without the % that other cells have; write them alike")
         if signs:
-            self._note(f"Read {self.names[index]} without its {signs.pop()} signs.")
+            self.note(f"Read {self.names[index]} without its {signs.pop()} signs.")
         if sums and mentions:
             self._refuse_total(sums.labelled(self.names[index]) or sums.last(self.names[index], mentions.unlabelled))
 
@@ -254,10 +300,12 @@ class FileTable:
         is_midnight = self._cells.sheet and re.fullmatch(r"\d{4}-\d\d-\d\d", text)
         return 0.0 if is_midnight else cells.hour(text, True)
 
-    def _is_missing(self, text: str) -> bool:
+    def is_missing(self, text: str) -> bool:
         return text.lower() in cells.NO_NUMBER or text.lower() in self._missing
 
     def _refuse(self, index: int, row: int, text: str, cause: str, droppable: bool = True) -> NoReturn:
+        # A fit without the values that lie beyond a limit is biased.
+        droppable = droppable and not cells.is_limit(text) and cells.without_limit(text) == text
         if droppable and self._cells.grid and self._cells.grid.word != "item":
             line = self._cells.line(row)
             cause += f", or leave it out with {self._say('drop_lines', line)}"
@@ -278,7 +326,7 @@ class FileTable:
                 texts, codes = convert.distinct(arrays.take(chunk, rows))
                 converted = np.empty(len(texts))
                 for code, text in enumerate(map(cells.tidy, texts)):
-                    if (value := np.nan if self._is_missing(text) else value_of(text)) is None:
+                    if (value := np.nan if self.is_missing(text) else value_of(text)) is None:
                         self._refuse(index, start + int(rows[codes == code][0]), text, self._cause(index, text, what))
                     converted[code] = value
                 values[rows] = converted[codes]
@@ -288,13 +336,17 @@ class FileTable:
     def _cause(self, index: int, text: str, what: str) -> str:
         if what != "a number":
             return f"which is not {what}; correct it"
-        if cells.is_number(text):
+        if cells.limit_ends(text, self._decimal(index)):
+            if self._options.for_scan:
+                return "a limit and not a value; es.parse_censored reads such a column"
+            return "a limit and not a value, but only the one column that is being fitted can be censored"
+        if cells.is_number(cells.without_limit(text)):
             return "whose decimal mark or sign is not that of the other numbers; correct it"
         if cells.name_key(text) == cells.name_key(self.names[index]):
             return "which repeats the header; remove it"
-        if cells.is_limit(text):
-            both = "use es.Censored" if self._options.for_scan else "give --upper"
-            return f"a limit and not a value; put such limits in two columns and {both}"
+        if cells.is_limit(text) and not re.search(r"\d", text):
+            given = "es.parse_censored its limit" if self._options.for_scan else "--detection-limit"
+            return f"a limit with no number; write it as in <0.5{f', or give {given}' * cells.is_undetected(text)}"
         if " " in text and all(map(cells.is_number, text.split())):
             return f"which is several numbers; if spaces divide the columns, give {self._say('separator', ' ')}"
         if not text.isascii() and self._cells.guessed_encoding:
@@ -303,9 +355,10 @@ class FileTable:
             return "a number with text beside it; remove the text"
         return f"which is not a number; correct it, name it with {self._say('missing')}"
 
-    def _levels(self, index: int) -> tuple[list[str], Array]:
-        """The labels, and each row's place among them, or -1 if it has none."""
+    def levels(self, index: int, quietly: bool = False) -> tuple[list[str], Array]:
+        """The labels, and each row's place among them, or -1 if it has none. `quietly` is for other uses than labels."""
         places: dict[str, int] = {"": -1}
+        noted = len(self.notes)
         codes, start = np.empty(len(self), np.int32), 0
         for chunk in self.label_chunks(index):
             texts, own = convert.distinct(chunk)
@@ -314,8 +367,10 @@ class FileTable:
         levels, spellings = list(places)[1:], dict[str, str]()
         for level in levels:
             if (first := spellings.setdefault(cells.name_key(level).rstrip("."), level)) != level:
-                self._note(f"{self.names[index]} has both {first!r} and {level!r}, which count as different labels.")
+                self.note(f"{self.names[index]} has both {first!r} and {level!r}, which count as different labels.")
                 break
+        if quietly:
+            del self.notes[noted:]
         return levels, codes
 
     @cached_property
@@ -347,7 +402,8 @@ class FileTable:
         if len(self._clues) == 1:
             return str(*self._clues)
         row, text = doubt
-        readings = " or ".join(f"{cells.number(text, mark):g}" for mark in ".," if cells.number(text, mark) is not None)
+        values = (cells.number(cells.without_limit(text), mark) for mark in ".,")
+        readings = " or ".join(f"{value:g}" for value in values if value is not None)
         if not readings:
             return "."
         choice = f"{self._say('decimal', '.')} or {self._say('decimal', ',')}"
@@ -376,7 +432,7 @@ class FileTable:
                 "unmerge them, and write the number in each row that it holds for"
             )
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 

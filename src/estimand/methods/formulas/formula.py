@@ -30,6 +30,7 @@ from estimand.methods.formulas.scope import (
     State,
     UntrainedError,
     column_named,
+    column_values,
     is_missing,
 )
 from estimand.methods.formulas.terms import Parsed, parse
@@ -228,8 +229,10 @@ class Reading:
         offsets = [self._single(self._value(name), name) for name in parsed.offsets]
         self.offset: Array | None = sum(as_numbers(offset, "the offset") for offset in offsets) if offsets else None  # type: ignore[assignment]
         self._factors = {name: self._value(name) for name in parsed.in_columns}
-        if any(isinstance(factor, Censored) for factor in self._factors.values()):
-            raise DataError("only the response, left of the ~, can be censored")
+        for name, factor in self._factors.items():
+            if isinstance(factor, Censored):
+                where = f"{name} is censored in row {np.argmax(factor.lower < factor.upper)}"
+                raise DataError(f"{where}, but only the response, left of the ~, can be censored; C() makes categories")
         labels = {name: self._grouping_labels(name) for name in parsed.grouping_factors}
         self._groups = {term.grouping: combined([labels[name] for name in term.factors]) for term in parsed.random}
 
@@ -256,7 +259,7 @@ class Reading:
         """A `Declared` factor, a `Censored` response, or numerical columns by name."""
         value: Any
         if (code := self._parsed.code.get(name)) is None:
-            value, absent = self._frame.values(column_named(name, self._frame)), np.True_
+            value, absent = column_values(name, self._frame), np.True_
         else:
             value, absent = self.formula.evaluate(code, self._frame)
         if isinstance(value, Censored):

@@ -11,6 +11,7 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS
 
 from estimand.data.censored import Censored
+from estimand.data.columns import refuse_first
 from estimand.data.design import MAX_COLUMNS
 from estimand.data.frames import Frame, Labels, as_labels
 from estimand.errors import DataError
@@ -30,6 +31,8 @@ FUNCTIONS: Mapping[str, Any] = {
     "Censored": Censored,
 }
 _OF_ANY_NUMBER = (np.minimum, np.maximum, np.fmin, np.fmax)
+# Those that keep the order of values, and so their limits, each with the least value that it takes.
+_RISING = {np.log: 0.0, np.log10: 0.0, np.log2: 0.0, np.log1p: -1.0, np.sqrt: 0.0}
 # A basis takes time with its columns times its degree, and higher degrees leave no digits.
 _LARGEST = {"df": MAX_COLUMNS, "degree": 100}
 _BASES = tuple(FUNCTIONS[name] for name in ("poly", "bs", "cr", "cc"))
@@ -82,6 +85,11 @@ def column_named(name: str, frame: Frame) -> Any:
     return name if found is None else found
 
 
+def column_values(name: str, frame: Frame) -> Column | Censored:
+    raw = frame.raw(name := column_named(name, frame))
+    return raw if isinstance(raw, Censored) else frame.values(name)
+
+
 def is_missing(values: Column | Censored) -> Array:
     if isinstance(values, Labels):
         return values.codes < 0
@@ -115,6 +123,14 @@ def _elementwise(function: np.ufunc, arguments: Sequence[Any], options: Mapping[
         return functools.reduce(functools.partial(function, **options), arguments)
     if len(arguments) != function.nin:
         raise TypeError(f"{function.__name__} takes {function.nin} argument{'s' * (function.nin > 1)}")
+    if any(isinstance(argument, Censored) for argument in arguments):
+        if function not in _RISING:
+            raise TypeError("of censored values, a formula can take only a logarithm or a square root")
+        least = _RISING[function]
+        lower, upper = arguments[0].lower, arguments[0].upper
+        problem = f"row {{row}} is {{value}}, which has no {function.__name__}"
+        refuse_first(np.isfinite(upper) & ~np.isfinite(function(upper)), upper, problem)
+        return Censored(function(np.maximum(lower, least)), function(upper))
     return function(*arguments, **options)
 
 
@@ -141,8 +157,10 @@ class Scope:
 
     def _read(self, name: str) -> Column:
         if name not in self.columns:
-            values = self._frame.values(column_named(name, self._frame))
-            if isinstance(values, Labels):
+            values = column_values(name, self._frame)
+            if isinstance(values, Censored):
+                self.columns[name] = values  # type: ignore[assignment]
+            elif isinstance(values, Labels):
                 self.columns[name] = _FactorLabels(values.codes, values.levels)
             else:
                 # Powers of whole numbers would overflow without a word.

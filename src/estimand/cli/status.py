@@ -1,0 +1,119 @@
+"""Which rows are censored, by the column that --observed or --censored names."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from estimand.data import status
+from estimand.data.files.table import FileTable
+from estimand.data.status import BLANK, code_of
+from estimand.errors import DataError
+from estimand.numerics.types import Array
+from estimand.results.result import count
+
+_MOST_LISTED = 8
+
+
+class StatusOption(NamedTuple):
+    """COLUMN, or COLUMN=CODE,CODE."""
+
+    column: str
+    codes: frozenset[str]
+
+    @classmethod
+    def of(cls, text: str, table: FileTable | None = None) -> Self:
+        column, _, codes = text.replace("==", "=\0").rpartition("=")
+        if not column or (table and table.matches(text)):
+            return cls(text, frozenset())
+        return cls(column.strip(), frozenset(map(code_of, codes.replace("\0", "=").split(","))))
+
+
+class _Column:
+    def __init__(self, table: FileTable, name: str, has_value: Array) -> None:
+        self.name, (labels, places) = table.name(name), table.levels(table.find(name), quietly=True)
+        self.places = np.where(places < 0, len(labels), places)
+        self.codes = [*map(code_of, labels), BLANK]
+        self.spellings = dict(zip(self.codes[::-1], [*labels, BLANK][::-1], strict=True)) | {BLANK: BLANK}
+        self._rows = np.flatnonzero(has_value)
+        self.counts: dict[str, int] = {}
+        for code, number in zip(self.codes, np.bincount(self.places[self._rows]).tolist(), strict=False):
+            if number:
+                self.counts[code] = self.counts.get(code, 0) + number
+
+    def refusal(self, code: str, cause: str) -> DataError:
+        row = self._rows[np.array([own == code for own in self.codes])[self.places[self._rows]].argmax()]
+        return DataError(
+            f"row {row}: {self.name} is {BLANK if code == BLANK else repr(self.spellings[code][:60])}, {cause}"
+        )
+
+    def listed(self, codes: list[str]) -> str:
+        return ", ".join(self.spellings[code][:40] for code in codes[:_MOST_LISTED]) + ", ..." * (
+            len(codes) > _MOST_LISTED
+        )
+
+    @property
+    def how_to_state(self) -> str:
+        codes = self.listed([code for code in self.counts if code != BLANK])
+        return f"name the codes of exact values, as in --observed {self.name}=F, or of censored ones (it has {codes})"
+
+
+def _as_stated(column: _Column, stated: dict[str, bool], is_left: bool) -> dict[str, bool]:
+    """If the codes of only one kind are named, the others are of the other kind."""
+    known, kinds = status.meanings({*column.counts, *stated}, is_left), set(stated.values())
+    others = [code for code in column.counts if code not in stated]
+    both = f"name it too, in --observed {column.name}=... or --censored {column.name}=..."
+    if len(kinds) > 1 and others:
+        raise column.refusal(others[0], f"which is neither of those named; {both}")
+    if len(others) > 1 and stated.keys().isdisjoint(column.counts):
+        raise DataError(f"{column.name} is never {' or '.join(stated)}; its codes are {column.listed(others)}")
+    for code in others:
+        if code in known and known[code] in map(known.get, stated):
+            raise column.refusal(code, f"which seems to mean the same as {' or '.join(stated)}; {both}")
+        if code == BLANK and len(others) > 1:
+            raise column.refusal(code, f"which may be unknown, or a code of its own; {both}, as the word blank")
+    return dict.fromkeys(others, True not in kinds) | stated
+
+
+def _as_usual(column: _Column, earlier: list[str], is_observed: bool, is_left: bool) -> dict[str, bool]:
+    codes = {*column.counts, *earlier} - {BLANK}
+    found = status.exactness(codes, is_left, is_observed)
+    for code in column.counts:
+        if code not in found and code != BLANK:
+            is_of_other_side = code in status.meanings([code], not is_left)
+            advice = f"{'leave out' if is_left else 'give'} --left, or " * is_of_other_side
+            raise column.refusal(code, f"which could mean exact or censored; {advice}{column.how_to_state}")
+    if BLANK in column.counts and len(set(found.values())) == 1:
+        raise column.refusal(BLANK, f"which may be unknown, or a code of its own; {column.how_to_state}")
+    # True in a column called censored means censored, whichever option names it.
+    name = code_of(column.name).removeprefix("is ")
+    are_flags = found != status.exactness(codes, is_left, not is_observed)
+    if are_flags and status.meanings([name], is_left).get(name) == ("censored" if is_observed else "exact"):
+        given, other = ("--observed", "--censored")[:: 1 if is_observed else -1]
+        raise DataError(
+            f"{given} would read {column.name} as the opposite of its name; "
+            f"give {other} {column.name}, or name the code, as in {given} {column.name}=1"
+        )
+    return found
+
+
+def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_left: bool, has_value: Array) -> Array:
+    """1 where a value is exact, 0 where it is censored, and NaN where the file does not say."""
+    options = {kind: StatusOption.of(text, table) for kind, text in ((True, observed), (False, censored)) if text}
+    first, *second = options.values()
+    if second and not (first.codes and second[0].codes and table.find(first.column) == table.find(second[0].column)):
+        raise ValueError("give only one of --observed and --censored, unless both name codes of one column")
+    if second and (shared := first.codes & second[0].codes):
+        raise ValueError(f"--observed and --censored both name {min(shared)}")
+    column = _Column(table, first.column, has_value)
+    if stated := {code: kind for kind, option in options.items() for code in sorted(option.codes)}:
+        found = _as_stated(column, stated, is_left)
+    else:
+        found = _as_usual(column, table.learnt.get("codes", []), bool(observed), is_left)
+        table.learnt["codes"] = sorted(found)
+    sides = []
+    for kind, word in ((True, "exact"), (False, "censored")):
+        if codes := [code for code in column.counts if found.get(code) is kind]:
+            sides.append(f"{column.listed(codes)} as {word} ({count(sum(column.counts[code] for code in codes))})")
+    if stated or not found.keys() <= {"0", "1"}:
+        table.note(f"In {column.name}, read {' and '.join(sides)}.")
+    return np.array([found.get(code, np.nan) for code in column.codes], float)[column.places]

@@ -1,0 +1,243 @@
+"""Life data and laboratory results as they are kept: status codes, limits in cells, and dates."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import optimize, stats
+
+import estimand as es
+
+TIMES = [2, 3, 4, 7]
+# Three failures in 16 hours.
+RATE = approx(3 / 16)
+
+
+def lives(*codes, name="status"):
+    return f"t,{name}\n" + "".join(f"{time},{code}\n" for time, code in zip(TIMES, codes, strict=True))
+
+
+def rate(estimand, options, rows):
+    return estimand.json(f"fit - --family exponential {options}", rows)["params"]["rate"]
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        ("F", "f ", "S", " F"),
+        ("Failed", "FAILED", "suspended", "F"),
+        ("dead", "Dead", "alive", "died"),
+        ("event", "event", "Censored", "event"),
+        ("D", "D", "A", "D"),
+        ("F", "Ｆ", "C", "F"),  # noqa: RUF001
+        ("failure", "failure", "Right-censored", "failure"),
+    ],
+)
+def test_words_mean_the_same_whichever_option_names_them(estimand, codes):
+    for option in ("--observed", "--censored"):
+        assert rate(estimand, f"t {option} status", lives(*codes)) == RATE
+    assert es.fit(es.Exponential(), es.Censored.right(TIMES, list(codes))).params["rate"] == RATE
+    found = estimand.json("regress - 'Censored.right(t, status) ~ 1' --family exponential", lives(*codes))
+    assert np.exp(-found["coef"]["Intercept"]) == RATE
+
+
+@pytest.mark.parametrize("codes", [("T", "T", "F", "T"), ("y", "Yes", "N", "Y"), ("1", "1.0", "0", "TRUE")])
+def test_flags_are_true_of_what_the_option_says(estimand, codes):
+    assert rate(estimand, "t --observed status", lives(*codes)) == RATE
+    assert rate(estimand, "t --censored status", lives(*codes)) == approx(1 / 16)
+
+
+@pytest.mark.parametrize(
+    ("options", "codes"),
+    [
+        ("--observed status=2", (2, 2, 1, 2)),
+        ("--censored Status=x", ("a", "b", "X", "a")),
+        ("--observed 'status=wear, crack'", ("wear", "crack", "", "Wear")),
+        ("--censored status=S", ("", "", "S", "")),
+        ("--observed status=a --censored status=b,blank", ("a", "a", "", "a")),
+    ],
+)
+def test_codes_can_be_named(estimand, options, codes):
+    assert rate(estimand, f"t {options}", lives(*codes)) == RATE
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "message"),
+    [
+        ("--observed status", lives(*"FFFF"), "line 2: status is 'F', which could mean exact or censored"),
+        ("--observed status", lives(*"FSXF"), "line 4: status is 'X'"),
+        ("--observed status", lives(*"FSTF"), "--observed status=F"),
+        ("--observed status", lives(*"1121"), "line 4: status is '2'"),
+        ("--observed status", lives("yes", "failed", "no", "yes"), "line 2: status is 'yes'"),
+        ("--observed status", lives("failed", "failed", "", "failed"), "line 4: status is blank"),
+        ("--observed status", lives("ND", "detected", "ND", "ND"), "give --left"),
+        ("--observed status --left", lives("failed", "failed", "running", "failed"), "leave out --left"),
+        ("--observed status=F", lives("F", "failed", "S", "F"), "line 3: status is 'failed', which seems to mean"),
+        ("--observed status=fial", lives(*"FFSF"), "never fial"),
+        ("--observed status=a", lives("a", "b", "", "a"), "line 4: status is blank"),
+        ("--observed status=a --censored status=b", lives(*"abca"), "line 4: status is 'c'"),
+        ("--observed status=a --censored status=a", lives(*"abca"), "both name a"),
+        ("--observed censored", lives(*"0010", name="censored"), "give --censored censored"),
+        ("--censored failed", lives(*"1101", name="failed"), "give --observed failed"),
+    ],
+)
+def test_a_code_in_doubt_is_refused(estimand, options, rows, message):
+    assert message in estimand.error(f"fit - t {options}", rows)
+
+
+def test_the_library_refuses_a_code_in_doubt():
+    with pytest.raises(es.DataError, match="row 2 is 'X'"):
+        es.Censored.right(TIMES, list("FSXF"))
+
+
+LEVELS = np.round(np.random.default_rng(0).lognormal(0, 1, 60), 2)
+CENSORED = stats.CensoredData(
+    LEVELS[(LEVELS >= 0.5) & (LEVELS <= 4)], left=[0.5] * sum(LEVELS < 0.5), right=[4] * sum(LEVELS > 4)
+)
+
+
+def written(below="<0.5", above=">4"):
+    return [below if level < 0.5 else above if level > 4 else str(level) for level in LEVELS]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    shape, _, scale = stats.lognorm.fit(CENSORED, floc=0)
+    return approx([np.log(scale), shape], abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("below", "above", "mark", "options"),
+    [
+        ("<0.5", ">4", ".", ""),
+        ("< 0.5", "> 4", ",", ""),
+        ("≤0.5", ">=4", ".", ""),
+        ("ND (<0.5)", "4+", ".", ""),
+        ("＜0.50", "≥ 4", ",", ""),  # noqa: RUF001
+        ("ND", ">4", ".", "--detection-limit 0.5"),
+        ("<LOD", ">4", ",", "--detection-limit lod"),
+    ],
+)
+def test_limits_in_cells_are_censored_values(estimand, expected, below, above, mark, options):
+    rows = "lead;lod\n" + "".join(f"{cell};0.5\n" for cell in written(below, above)).replace(".", mark)
+    found = estimand.json(f"fit - lead --family lognormal {options}", rows)
+    assert list(found["params"].values()) == expected
+    assert f"{sum(LEVELS < 0.5)} below a limit and {sum(LEVELS > 4)} above" in found["file_notes"][0]
+
+
+def test_limits_in_the_library(tmp_path, expected):
+    pd.DataFrame({"lead": written("ND")}).to_csv(file := tmp_path / "lead.csv", index=False)
+    for column in (pd.read_csv(file)["lead"], es.scan(file)["lead"], [*LEVELS[:1], *written()[1:]]):
+        assert list(es.fit(es.LogNormal(), es.parse_censored(column, 0.5)).params.values()) == expected
+    with pytest.raises(es.DataError, match="give limit"):
+        es.parse_censored(["1", "ND"])
+
+
+def test_a_count_under_five_is_at_most_four(estimand):
+    def loss(mean):
+        return (
+            -stats.poisson.logpmf([5, 6, 8], mean).sum() - stats.poisson.logcdf(4, mean) - stats.poisson.logsf(9, mean)
+        )
+
+    found = estimand.json("fit - --family poisson", "n\n<5\n5\n6\n8\n>9\n")["params"]["rate"]
+    assert found == approx(optimize.minimize_scalar(loss, bounds=(1, 20)).x, rel=1e-4)
+
+
+def test_limits_by_every_route(estimand, expected):
+    rows = pd.DataFrame({"lead": written(), "site": "a", "x": np.arange(60) % 2})
+    rows.to_csv("all.csv", index=False)
+    rows[:30].to_csv("a.csv", index=False)
+    rows[30:].to_csv("b.csv", index=False)
+    estimand("update s.json a.csv --column lead --family lognormal")
+    (group,) = estimand.json("fit all.csv lead --family lognormal --by site")["groups"]
+    for found in (estimand.json("update s.json b.csv"), group):
+        assert list(found["params"].values()) == expected
+    centre = approx(expected.expected[0], abs=2e-4)
+    for model in ("'lead ~ 1' --family lognormal", "'log(lead) ~ 1'"):
+        assert estimand.json(f"regress all.csv {model}")["coef"]["Intercept"] == centre
+    assert len(estimand.json("regress all.csv 'log(lead) ~ x' --by site")["groups"]) == 1
+    assert "left-censored" in estimand("posterior all.csv lead --family lognormal --prior weak")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("regress - 'y ~ x'", "x is censored in line 3, but only the response"),
+        ("regress - 'y ~ log(x)'", "log(x) is censored in line 3"),
+        ("fit - y --weights x", "line 3: x is '<2', a limit and not a value"),
+        ("fit - x y", "line 3: x is '<2', a limit and not a value"),
+        ("fit - z", "line 4: z is 'ND', a limit with no number; write it as in <0.5, or give --detection-limit\n"),
+    ],
+)
+def test_a_limit_that_cannot_be_used(estimand, line, message):
+    assert message in estimand.error(line, "x,y,z\n1,1,1.5\n<2,2,2.5\n3,4,ND\n5,3,1\n")
+
+
+START = [datetime.date(2023, 1, 5), datetime.date(2023, 2, 20), datetime.date(2023, 3, 1), datetime.date(2024, 2, 1)]
+END = [datetime.date(2023, 1, 25), datetime.date(2023, 3, 2), None, datetime.date(2024, 3, 1)]
+# Three failures, in 20 + 10 + 29 days and the 397 of the unit that still runs.
+DAYS = 456
+DATES = "--start-date installed --end-date removed"
+
+
+def dated(form):
+    ends = (end.strftime(form) if end else "" for end in END)
+    return "installed;removed;status\n" + "".join(
+        f"{start.strftime(form)};{end};{code}\n" for start, end, code in zip(START, ends, "FS F", strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y 00:00", "%d-%b-%y", "%B %d, %Y", "%Y%m%d", "%Y-%m-%dT00:00Z"]
+)
+def test_durations_from_dates(estimand, form):
+    assert rate(estimand, f"{DATES} --as-of 2024-04-01", dated(form)) == approx(3 / DAYS)
+
+
+def test_dates_with_a_unit_a_status_and_a_formula(estimand):
+    options, rows = f"{DATES} --as-of '1 April 2024'", dated("%Y-%m-%d")
+    assert rate(estimand, f"{options} --time-unit hours", rows) == approx(3 / DAYS / 24)
+    assert rate(estimand, f"{options} --observed status", rows) == approx(2 / DAYS)
+    for response, failures in (("days", 3), ("Censored.right(days, status)", 2)):
+        found = estimand.json(f"regress - '{response} ~ 1' --family exponential {options}", rows)
+        assert np.exp(found["coef"]["Intercept"]) == approx(DAYS / failures)
+
+
+def test_times_zones_and_a_failure_on_the_first_day(estimand):
+    rows = "installed,removed\n2024-03-30T12:00+01:00,2024-03-31T12:00+02:00\n2024-01-01 8:00 AM,2024-01-01 9:00 PM\n"
+    assert rate(estimand, f"{DATES} --time-unit hours", rows) == approx(2 / (23 + 13))
+    found = rate(estimand, DATES, "installed,removed\n2024-01-01,2024-01-01\n2024-01-01,2024-01-04\n")
+    assert found == approx(1 / stats.expon.fit(stats.CensoredData([3], left=[1]), floc=0)[1], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ("01/02/2024,03/04/2024", "", "line 2: installed is '01/02/2024', whose order is in doubt"),
+        ("13/02/2024,03/14/2024", "", "line 2: removed is '03/14/2024', but the dates are in the order dmy"),
+        ("2024-01-02,2024-02-30", "", "line 2: removed is '2024-02-30', which is not a date"),
+        ("2024-01-02,2024-02-03\n2024-01-02,", "", "line 3: removed is blank, as for a unit still running"),
+        ("2024-01-02,9999-12-31", "", "give --as-of"),
+        ("2024-01-02,2024-01-01", "", "line 2: removed (2024-01-01) is before installed (2024-01-02)"),
+        ("2024-01-02,2024-03-01", "--as-of 2024-02-01", "line 2: removed (2024-03-01) is after 2024-02-01"),
+        ("2024-01-02,2024-01-03\n2024-03-01,", "--as-of 2024-02-01", "line 3: --as-of is before installed"),
+        ("2024-01-02,2024-01-03", "--as-of 01/02/2024", "--as-of takes a date such as"),
+        ("2024-01-02,2024-01-03", "hours", "the column days"),
+        ("\n".join(f"2024-0{n}-0{n},13/12/2024" for n in range(1, 8)), "", "swapped their days and months"),
+    ],
+)
+def test_dates_in_doubt_are_refused(estimand, rows, options, message):
+    assert message in estimand.error(f"fit - {DATES} {options}", f"installed,removed\n{rows}\n")
+
+
+def test_a_stream_remembers_its_dates_and_codes_but_not_how_recent_it_is(estimand):
+    Path("a.csv").write_text(dated("%d/%m/%Y"))
+    Path("b.csv").write_text("installed,removed,status\n01/05/2024,11/05/2024,F\n")
+    Path("c.csv").write_text("installed,removed,status\n01/06/2024,,S\n")
+    estimand(f"update s.json a.csv --family exponential {DATES} --as-of 2024-04-01 --observed status")
+    assert estimand.json("update s.json b.csv")["params"]["rate"] == approx(3 / (DAYS + 10))
+    assert "give --as-of" in estimand.error("update s.json c.csv")
+    assert estimand.json("update s.json c.csv --as-of 2024-06-05")["params"]["rate"] == approx(3 / (DAYS + 14))
