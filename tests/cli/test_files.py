@@ -138,7 +138,7 @@ def test_chinese_encodings(table, encoding, city, name, cities):
         ("name;weight\na;1.5\nb;2,5\n", "line 3: weight is '2,5', whose decimal mark"),
         ("weight\n5%\n0.3\n", "line 3: weight is '0.3', without the %"),
         ("weight\n1_0\n2\n3\n", "line 2: weight is '1_0'"),
-        ("weight\n<0.5\n2\n3\n", "line 2: weight is '<0.5', a limit"),
+        ("weight\n<LOD\n2\n3\n", "line 2: weight is '<LOD', a limit"),
         (CLEAN + "d,1,5\n", "line 5 has more cells"),
         (CLEAN + "d,1\n" * 300 + "\ne,1,2,3,4\n", "line 306 has more cells"),
         ("name,weight,note\na,87,\nb,1,234,\nc,12,late\n", "line 3 seems to have a number that its own comma"),
@@ -249,7 +249,7 @@ def test_whatever_is_skipped_is_reported(table):
     ]
 
 
-@pytest.mark.parametrize("first", ["12 kg", "<0.5", "1.5."])
+@pytest.mark.parametrize("first", ["12 kg", "~0.5", "1.5."])
 def test_a_dirty_first_value_does_not_become_the_header(table, first):
     with pytest.raises(FileError, match="line 1"):
         table(first + "\n13\n14\n15\n").column(None)

@@ -142,7 +142,7 @@ def test_a_count_under_five_is_at_most_four(estimand):
             -stats.poisson.logpmf([5, 6, 8], mean).sum() - stats.poisson.logcdf(4, mean) - stats.poisson.logsf(9, mean)
         )
 
-    found = estimand.json("fit - --family poisson", "n\n<5\n5\n6\n8\n>9\n")["params"]["rate"]
+    found = estimand.json("fit - --family poisson", "<5\n5\n6\n8\n>9\n")["params"]["rate"]
     assert found == approx(optimize.minimize_scalar(loss, bounds=(1, 20)).x, rel=1e-4)
 
 

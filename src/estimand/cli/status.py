@@ -28,7 +28,7 @@ class StatusOption(NamedTuple):
         return cls(column.strip(), frozenset(map(code_of, codes.replace("\0", "=").split(","))))
 
 
-class _Column:
+class _Statuses:
     def __init__(self, table: FileTable, name: str, has_value: Array) -> None:
         self.name, (labels, places) = table.name(name), table.levels(table.find(name), quietly=True)
         self.places = np.where(places < 0, len(labels), places)
@@ -57,7 +57,7 @@ class _Column:
         return f"name the codes of exact values, as in --observed {self.name}=F, or of censored ones (it has {codes})"
 
 
-def _as_stated(column: _Column, stated: dict[str, bool], is_left: bool) -> dict[str, bool]:
+def _as_stated(column: _Statuses, stated: dict[str, bool], is_left: bool) -> dict[str, bool]:
     """If the codes of only one kind are named, the others are of the other kind."""
     known, kinds = status.meanings({*column.counts, *stated}, is_left), set(stated.values())
     others = [code for code in column.counts if code not in stated]
@@ -74,7 +74,7 @@ def _as_stated(column: _Column, stated: dict[str, bool], is_left: bool) -> dict[
     return dict.fromkeys(others, True not in kinds) | stated
 
 
-def _as_usual(column: _Column, earlier: list[str], is_observed: bool, is_left: bool) -> dict[str, bool]:
+def _as_usual(column: _Statuses, earlier: list[str], is_observed: bool, is_left: bool) -> dict[str, bool]:
     codes = {*column.counts, *earlier} - {BLANK}
     found = status.exactness(codes, is_left, is_observed)
     for code in column.counts:
@@ -104,7 +104,7 @@ def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_
         raise ValueError("give only one of --observed and --censored, unless both name codes of one column")
     if second and (shared := first.codes & second[0].codes):
         raise ValueError(f"--observed and --censored both name {min(shared)}")
-    column = _Column(table, first.column, has_value)
+    column = _Statuses(table, first.column, has_value)
     if stated := {code: kind for kind, option in options.items() for code in sorted(option.codes)}:
         found = _as_stated(column, stated, is_left)
     else:

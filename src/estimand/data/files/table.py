@@ -181,6 +181,7 @@ class FileTable:
         if kind == "dates" and not dated_times:
             row, text = self._first(index, "[0-9]") or (0, "")
             advice = "--period 24 fits their times of day" if cells.hour(text, True) is not None else "convert them"
+            advice += ", or give --start-date and --end-date for the time between two" * (not self._options.for_scan)
             self._refuse(index, row, text, f"but dates are not numbers; {advice}", droppable=False)
         if kind in ("dates", "clock"):
             self.note(f"Read {self.names[index]} as times of day, in hours.")
@@ -356,7 +357,7 @@ class FileTable:
         return f"which is not a number; correct it, name it with {self._say('missing')}"
 
     def levels(self, index: int, quietly: bool = False) -> tuple[list[str], Array]:
-        """The labels, and each row's place among them, or -1 if it has none. `quietly` is for other uses than labels."""
+        """The labels, and each row's place among them, or -1 if it has none. `quietly` leaves no notes."""
         places: dict[str, int] = {"": -1}
         noted = len(self.notes)
         codes, start = np.empty(len(self), np.int32), 0
