@@ -72,7 +72,10 @@ class ReadOptions:
         if (order := self.date_order and self.date_order.lower()) not in (None, *ORDERS):
             raise ValueError(f"--date-order takes {', '.join(ORDERS)}, not {self.date_order!r}")
         if wanted and unit not in map(cells.name_key, wanted):
-            raise ValueError(f"the time between the dates is the column {unit}, so fit that in place of {wanted[0]}")
+            raise ValueError(
+                f"the dates give the column {unit}, which only a family or a regression can fit; "
+                f"name it in place of {wanted[0]}"
+            )
         return DateColumns(self.start_date, self.end_date, self.as_of, unit, order)
 
     def _options(self) -> Options:
