@@ -295,6 +295,26 @@ def test_each_command_reads_as_it_is_told(estimand, command):
     assert others == [plain, plain]
 
 
+DATES = "--start-date a --end-date b --as-of 2024-12-31 --time-unit hours --date-order dmy --detection-limit 1"
+
+
+@pytest.mark.parametrize("command", READERS)
+def test_each_command_reads_dates(estimand, command):
+    ends = pd.Timestamp("2024-01-02") + pd.to_timedelta((60 * D.t).round(), "min")
+    rows = D[["x"]].assign(a="02/01/2024 00:00", b=ends.dt.strftime("%d/%m/%Y %H:%M"))
+    rows.assign(hours=(60 * D.t).round() / 60).to_csv("clean.csv", index=False)
+    rows.assign(hours=0).to_csv("dated.csv", index=False)
+    regressed().save("line.json")
+    line = re.sub(r"\b[ty]\b", "hours", READERS[command])
+    if command in ("krige", "predict", "sample"):
+        assert "only a family or a regression" in estimand.error(f"{line.format('dated.csv')} {DATES}")
+        return
+    plain, dated = (
+        estimand.json(f"{line.format(name)} {own}") for name, own in (("clean.csv", ""), ("dated.csv", DATES))
+    )
+    assert dated | {"file_notes": []} == plain | {"file_notes": []}
+
+
 WRITERS = [
     f"{FIT} t --family normal --by g --table out.csv",
     f"{POSTERIOR} t {PRIOR} --by g --table out.csv",
@@ -472,7 +492,7 @@ def test_an_option_that_cannot_apply_is_refused(estimand, line):
 
 def test_the_grid_has_every_option():
     lines = [cell[0] for cell in CELLS] + [f"{line} {FILES}" for line in WRITERS]
-    lines += [f"{line} {READING} --sheet" for line in READERS.values()]
+    lines += [f"{line} {READING} {DATES} --sheet" for line in READERS.values()]
     lines += [f"{line} {options}" for line in (FIT, POSTERIOR, UPDATE) for options in (*RECORDINGS, ANGLES)]
     lines += [f"predict {cell[1]} --quantile --between" for cell in PREDICTIONS.values()]
     lines += [f"{line} {options}" for line in WRITERS for options in PICTURES]
