@@ -7,8 +7,8 @@ import importlib
 import warnings
 
 import numpy as np
-from column_problems import correlations, latent_classes, regressions
-from flexmix import flexmix
+from accuracy.column_problems import correlations, latent_classes, regressions
+from accuracy.flexmix import flexmix
 from harness import Row, best_time, duration, on_one_and_all_threads, race, times_text
 from scipy import stats
 

@@ -1,4 +1,4 @@
-"""The search finds what is hard to see. Most problems are those of benchmarks/mixture_reliability.py."""
+"""The search finds what is hard to see. Most problems are those of benchmarks/accuracy/mixture_reliability.py."""
 
 import dask.array as da
 import numpy as np

@@ -1,4 +1,4 @@
-"""A small run of the simulation in benchmarks/calibration.py."""
+"""A small run of the simulation in benchmarks/accuracy/calibration.py."""
 
 import calibration
 import pytest

@@ -1,4 +1,6 @@
-"""Simulation-based calibration (Talts and others, 2018): python benchmarks/posterior_calibration.py [REPLICATES [NAME]]
+"""Simulation-based calibration (Talts and others, 2018).
+
+python benchmarks/accuracy/posterior_calibration.py [REPLICATES [NAME]]
 
 Parameters are drawn from the prior, and data from them with NumPy. If the posterior is right, the share of it that lies
 below each true value is uniform.

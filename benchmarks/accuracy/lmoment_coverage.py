@@ -1,6 +1,6 @@
 """How often the intervals of L-moment fits miss the 10-year and the 100-year level, on each side.
 
-python benchmarks/lmoment_coverage.py [RECORDS [METHOD ...]]
+python benchmarks/accuracy/lmoment_coverage.py [RECORDS [METHOD ...]]
 """
 
 import sys

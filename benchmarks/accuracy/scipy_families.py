@@ -1,4 +1,6 @@
-"""Fit each of SciPy's example cases to its own draws: python benchmarks/scipy_families.py [--rows N] [FAMILY ...]
+"""Fit each of SciPy's example cases to its own draws.
+
+python benchmarks/accuracy/scipy_families.py [--rows N] [FAMILY ...]
 
 A fit is good if it reaches the likelihood of the generating values. Every other case is listed, and so is a slow one.
 """

@@ -1,4 +1,6 @@
-"""How often each side of a 95% interval misses in small samples: python benchmarks/small_samples.py [SAMPLES] [CASE]
+"""How often each side of a 95% interval misses in small samples.
+
+python benchmarks/accuracy/small_samples.py [SAMPLES] [CASE]
 
 It compares the default with the profile, on a quarter of the samples. The CASE "simulated" compares it instead with the
 other way to calibrate: the signed root, with its distribution simulated at the constrained estimate.

@@ -1,4 +1,7 @@
-"""How often the 95% intervals of `Empirical` cover the truth: python benchmarks/empirical_coverage.py [DESIGN ...]"""
+"""How often the 95% intervals of `Empirical` cover the truth.
+
+python benchmarks/accuracy/empirical_coverage.py [DESIGN ...]
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""How often intervals cover the truth and tests reject it, at n = 50: python benchmarks/calibration.py [SAMPLES]"""
+"""How often intervals cover the truth and tests reject it, at n = 50.
+
+python benchmarks/accuracy/calibration.py [SAMPLES]
+"""
 
 import sys
 import warnings

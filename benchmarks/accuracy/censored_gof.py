@@ -1,4 +1,4 @@
-"""How often `gof` rejects a censored regression at 5%: python benchmarks/censored_gof.py [DATA SETS]"""
+"""How often `gof` rejects a censored regression at 5%: python benchmarks/accuracy/censored_gof.py [DATA SETS]"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""How often a default `select` names zeros, a threshold or a cure: python benchmarks/flexibility.py [SAMPLES]
+"""How often a default `select` names zeros, a threshold or a cure: python benchmarks/accuracy/flexibility.py [SAMPLES]
 
 Ordinary samples should keep their winners, and those that have such a feature should show it. The other candidates'
 scores do not depend on these models, so where none of them wins, the winner is what it would be without them.

@@ -1,6 +1,6 @@
 """How often a MultivariateNormal's default intervals miss on each side, from ten rows.
 
-python benchmarks/vector_coverage.py [SAMPLES]
+python benchmarks/accuracy/vector_coverage.py [SAMPLES]
 """
 
 import sys

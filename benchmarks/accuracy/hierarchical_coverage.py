@@ -1,4 +1,7 @@
-"""How often the 95% intervals of random effects cover: python benchmarks/hierarchical_coverage.py [SAMPLES] [WORD]"""
+"""How often the 95% intervals of random effects cover.
+
+python benchmarks/accuracy/hierarchical_coverage.py [SAMPLES] [WORD]
+"""
 
 import sys
 

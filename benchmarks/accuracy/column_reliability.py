@@ -1,6 +1,6 @@
 """How often copulas' intervals cover, and the searches for latent classes and mixed regressions succeed.
 
-python benchmarks/column_reliability.py [coverage | classes | regressions] [repeats]
+python benchmarks/accuracy/column_reliability.py [coverage | classes | regressions] [repeats]
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""How often a mixture's search succeeds: python benchmarks/mixture_reliability.py [FIRST_SEED [SHARE]]
+"""How often a mixture's search succeeds: python benchmarks/accuracy/mixture_reliability.py [FIRST_SEED [SHARE]]
 
 The best optimum is at least as likely as the parameters that the data came from, so a fit that is less likely has
 missed it. So has a refusal. A range of k must match the BIC of the true parameters.
