@@ -109,6 +109,8 @@ from .tasks.calls.krige import krige as krige
 from .tasks.calls.posterior import posterior as posterior
 from .tasks.calls.regress import regress as regress
 from .tasks.calls.select import select as select
+from .tasks.capability import Capability as Capability
+from .tasks.capability import capability as capability
 from .tasks.classify import Classifier as Classifier
 from .tasks.classify import classifier as classifier
 from .tasks.comparison.lr_test import lr_test as lr_test

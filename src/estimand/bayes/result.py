@@ -44,6 +44,7 @@ from estimand.results.result import (
     observations,
     weighting_parts,
 )
+from estimand.results.shown_level import end_headings, shown_level
 
 if TYPE_CHECKING:
     from estimand.bayes.checks import PosteriorLoo, PredictiveCheck
@@ -395,9 +396,9 @@ class Posterior(Result):
         return observations(self.n, censoring=self.censoring)
 
     def entries(self, name: str) -> Iterator[tuple[str, list[float]]]:
-        """The label of each distinct entry of a parameter, with its mean, its sd and its 95% interval."""
+        """The label of each distinct entry of a parameter, with its mean, its sd and its interval."""
         marginal, labels = self.params[name], self.labels(name)
-        columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), 0.95, "central")])
+        columns = np.array([marginal.mean, marginal.sd, *interval_of(quantiles_of(marginal), shown_level(), "central")])
         for index in np.ndindex(columns.shape[1:]):
             if self._distinct(index):
                 yield ", ".join(str(labels[i] if labels else i) for i in index), columns[:, *index].tolist()
@@ -410,7 +411,7 @@ class Posterior(Result):
                 rows.append([f"{name}[{place}]" if place else name, *(Measured(v, error) for v in numbers)])
         parts: list[Part] = [
             Heading(f"{self.title}, posterior after {self._seen} ({self.method})"),
-            Table(["parameter", "mean", "sd", "95% low", "95% high"], rows[:_MOST_SHOWN]),
+            Table(["parameter", "mean", "sd", *end_headings()], rows[:_MOST_SHOWN]),
         ]
         if len(rows) > _MOST_SHOWN:
             parts.append(f"{count(len(rows) - _MOST_SHOWN)} more entries are not shown.")

@@ -46,7 +46,7 @@ _NEAREST = {
     "ZeroInflated(NegativeBinomial)": ("zinb", "zeroinflatednegativebinomial"),
 }
 # Besides the distributions, these may be called.
-_BUILDERS = ("Mixture", "from_range")
+_BUILDERS = ("Mixture", "Compound", "from_range")
 _CONSTANTS = {"inf": math.inf, "pi": math.pi, "true": True, "false": False, "none": None}
 _MOST_IN_RANGE = 10_000
 
@@ -63,7 +63,7 @@ def is_family(found: Any) -> bool:
     return isinstance(found, type) and issubclass(found, Distribution) and (bool(found.declared) or is_wrapper(found))
 
 
-def _builder(name: str, kernels: bool) -> Any:
+def builder(name: str, kernels: bool) -> Any:
     if kernels:
         module = importlib.import_module("estimand.methods.kriging.kernels")
         for own, found in vars(module).items():
@@ -113,14 +113,14 @@ def _value(node: ast.expr, kernels: bool) -> Any:
         case ast.Name(name) if name.lower() == "mixture":
             raise ValueError("give --family the component and --mixture the number, or write Mixture(Normal, k=2)")
         case ast.Name(name) | ast.Attribute(ast.Name("es"), name):
-            if is_wrapper(found := _builder(name, kernels)):
+            if is_wrapper(found := builder(name, kernels)):
                 raise ValueError(f"{found.__name__} is made from other families; `estimand families` shows how")
             return found()
         case ast.Call(ast.Name("range"), items, []):
             return range(*(_number(item) for item in items))[:_MOST_IN_RANGE]
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("es"), name), items, named) if all(k.arg for k in named):
             keywords = {str(keyword.arg).lower(): _value(keyword.value, kernels) for keyword in named}
-            return _builder(name, kernels)(*(_value(item, kernels) for item in items), **keywords)
+            return builder(name, kernels)(*(_value(item, kernels) for item in items), **keywords)
     raise ValueError(
         f"cannot read {ast.unparse(node)[:80]}; write numbers and families, as in Gamma(shape=2, rate=1/3)"
     )
@@ -148,6 +148,24 @@ def parse(text: str, kernels: bool = False) -> Any:
         return _value(ast.parse(text, mode="eval").body, kernels)
     except (SyntaxError, RecursionError, OverflowError):
         raise ValueError(f"cannot read {text[:80]!r}; write it as in Gamma(shape=2, rate=0.5)") from None
+
+
+def picture(text: str | None) -> tuple[str | None, dict[str, Any]]:
+    """Its kind and its options, from text such as `curve(x=temp, quantiles=[0.1, 0.5])`. A bare word is text."""
+    kind, bracket, rest = (text or "").partition("(")
+    try:
+        call: Any = ast.parse(f"picture({rest}" if bracket else "picture()", mode="eval").body
+        if call.args or not all(own.arg not in (None, "ax") for own in call.keywords):
+            raise ValueError
+        options = {own.arg: ast.literal_eval(_WordsAsText().visit(own.value)) for own in call.keywords}
+    except (SyntaxError, ValueError, AttributeError, RecursionError):
+        raise ValueError(f"cannot read --picture {text!r:.80}; write it as in 'curve(x=temp, level=0.9)'") from None
+    return kind.strip().lower().replace("-", "_") or None, options
+
+
+class _WordsAsText(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(_CONSTANTS.get(node.id.lower(), node.id))
 
 
 def assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
@@ -190,7 +208,7 @@ def model(text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period
 
 def family_named(text: str) -> Any:
     """The class of a model, or a wrapper by itself."""
-    return found if text.isidentifier() and is_wrapper(found := _builder(text, False)) else type(model(text))
+    return found if text.isidentifier() and is_wrapper(found := builder(text, False)) else type(model(text))
 
 
 def _on_circle(found: Any, period: float) -> Any:

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from estimand.cli import models
 from estimand.cli.command import option, reworded, tell
 from estimand.cli.inputs import Observations, with_lines
+from estimand.cli.nested import Tests, column_test, parts_of_tests, record_of_tests
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
 from estimand.cli.shown import Shown
@@ -20,6 +22,8 @@ from estimand.families.empirical import Empirical
 from estimand.report.files import is_private, replacing
 from estimand.report.saved import save
 from estimand.report.text import as_text
+from estimand.results.result import Result
+from estimand.results.shown_level import showing_level
 
 Json = Annotated[bool, option(None, "Print JSON.", "--json")]
 _PICTURES = (".png", ".svg", ".pdf")
@@ -30,10 +34,7 @@ class Output:
     as_json: Json = False
     save: Annotated[Path | None, option("FILE.json", "Save the result, for predict, sample and es.load.")] = None
     plot: Annotated[Path | None, option("FILE.png", "Draw the result, as PNG, SVG or PDF.")] = None
-    picture: Annotated[str | None, option("KIND", "Which picture --plot draws, such as probability or hazard.")] = None
-    per_year: Annotated[float | None, option("N", "Plot return periods, for N rows a year: 1 for annual maxima.")] = (
-        None
-    )
+    picture: Annotated[str | None, option("KIND", "What --plot draws, as in hazard or 'curve(x=temp)'.")] = None
     report: Annotated[Path | None, option("FILE.html", "Write a report as one HTML page.")] = None
     force: Annotated[bool, option(None, "Let an output replace an input, a stream or a file of another kind.")] = False
 
@@ -46,10 +47,9 @@ class Output:
         targets = self.targets
         if "--table" in targets and not has_groups:
             raise ValueError("--table needs --by")
-        if (self.picture or self.per_year is not None) and not self.plot:
-            raise ValueError("--picture and --per-year are for --plot, so name its file")
-        if self.per_year is not None and not (self.picture in (None, "probability") and 0 < self.per_year < np.inf):
-            raise ValueError("--per-year takes a positive number, and is for --picture probability")
+        if self.picture and not self.plot:
+            raise ValueError("--picture is for --plot, so name its file")
+        models.picture(self.picture)
         if self.force and not targets:
             raise ValueError("--force is for a file to write, so name one")
         if len({path.resolve() for path in targets.values()}) < len(targets):
@@ -61,18 +61,28 @@ class Output:
             if not self.force:
                 check_replaceable(path, flag, *inputs)
 
-    def _draw(self, result: Any, path: Path) -> None:
+    def _check_questions(self, questions: Questions) -> None:
+        if (questions.side or questions.intervals) and not questions:
+            raise ValueError(
+                "--side and --intervals are for the answer to a question, such as --quantile or --estimate"
+            )
+        is_on_paper = self.plot and models.picture(self.picture)[0] in (None, "probability")
+        if questions.per_year and not (questions.return_period or is_on_paper or self.report):
+            raise ValueError("--per-year is for --return-period, --report, or --plot with --picture probability")
+
+    def _draw(self, result: Any, path: Path, marks: Mapping[str, Any]) -> None:
         import matplotlib.pyplot as plt
         from matplotlib.text import Text
 
+        from estimand.report.plots import marks_for
         from estimand.report.plots.fonts import lacking
 
         plt.switch_backend("agg")
-        if self.per_year is None:
-            drawn = result.plot(self.picture and self.picture.lower().replace("-", "_"))
-        else:
-            drawn = result.plot("probability", per_year=self.per_year)
-        figure = np.ravel(drawn)[0].figure
+        kind, options = models.picture(self.picture)
+        if isinstance(result, Result):
+            kind = kind or ("probability" if "per_year" in marks else None)
+            options = marks_for(result, kind, marks) | options
+        figure = np.ravel(result.plot(*filter(None, [kind]), **options))[0].figure
         with replacing(path) as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=150, metadata={"Creator": PLOT_CREATOR})
@@ -87,9 +97,11 @@ class Output:
             safe = "its --json, or " * (not is_listed)
             tell_of_rows(self.save, f"to share the fit without them, share {safe}what predict gives from it")
         if self.plot:
-            self._draw(shown.result, self.plot)
+            self._draw(shown.result, self.plot, shown.marks)
         if self.report:
-            shown.result.report(self.report, column)
+            parts = shown.report_parts()
+            parts = parts if isinstance(parts, Mapping) else [*parts, *parts_of_tests(shown.tests)]
+            shown.result.report(self.report, column, parts, **shown.marks)
 
     def show(
         self,
@@ -97,10 +109,11 @@ class Output:
         questions: Questions = Questions(),  # noqa: B008
         source: FileTable | None = None,
         seen: Observations | None = None,
+        tests: Tests | None = None,
         **context: Any,
     ) -> None:
         """`context` is for the JSON. Nothing is printed until every file is written."""
-        print(self.prepare(result, questions, source, seen, context))
+        print(self.prepare(result, questions, source, seen, context, tests))
 
     def prepare(
         self,
@@ -109,11 +122,22 @@ class Output:
         source: FileTable | None,
         seen: Observations | None,
         context: dict[str, Any],
+        tests: Tests | None = None,
     ) -> str:
         """Write the files, and return what is to be printed."""
+        self._check_questions(questions)
+        if self.report and not isinstance(result, Result):
+            raise ValueError("--report is for a result that was estimated from data")
         if seen and not isinstance(seen.data, dict):
             result.of_column(seen.name)
-        shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
+        if questions.against and not tests:
+            tests = column_test(result, seen, questions.against)
+        with showing_level(questions.confidence):
+            shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
+            shown.tests, shown.marks = tests or {}, questions.marks
+            return self._text(shown, source, seen, context | questions.record)
+
+    def _text(self, shown: Shown, source: FileTable | None, seen: Observations | None, context: dict[str, Any]) -> str:
         column, notes, python = seen.name if seen else None, source.notes if source else None, shown.python()
 
         def worded(part: Any) -> Any:
@@ -122,7 +146,7 @@ class Output:
             return {key: worded(value) for key, value in part.items()} if isinstance(part, dict) else part
 
         if self.as_json:
-            record = shown.record()
+            record = shown.record() | record_of_tests(shown.tests)
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
             after = {"column": column, "file_notes": notes, "python": python}
             self._write_files(shown, column)
@@ -132,6 +156,7 @@ class Output:
             as_text(list(map(worded, shown.opening()))),
             "\n".join(shown.histogram()),
             as_text(list(map(worded, shown.closing()))),
+            as_text(parts_of_tests(shown.tests)),
             python and f"In Python, after `import estimand as es`:\n{python}",
         ]
         self._write_files(shown, column)

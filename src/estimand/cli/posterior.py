@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 import estimand as es
 from estimand.cli import models
+from estimand.cli.applied import formula_uses
 from estimand.cli.command import argument, option
 from estimand.cli.fitting import Trials, _with_trials, split_priors, wants_labels
 from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
-from estimand.cli.questions import Questions
-from estimand.cli.regression import Precision, formula_frame, formula_uses
+from estimand.cli.questions import UntestedQuestions
+from estimand.cli.regression import Precision, formula_frame, links
 from estimand.data.files.table import FileTable
 from estimand.model.stated import OTHERS
 
@@ -58,13 +59,13 @@ def posterior(
     mixture: Annotated[int | None, option("K", "A mixture of K components of the family.")] = None,
     exposure: Annotated[str | None, option("COLUMN", "The time or size behind each Poisson count.")] = None,
     trials: Trials = None,
-    link: Annotated[str | None, option("NAME", "With a formula, as for regress.")] = None,
+    link: Annotated[list[str] | None, option("NAME", "With a formula, as for regress.")] = None,
     offset: Annotated[str | None, option("COLUMN", "With a formula, a known part of the predictor.")] = None,
     precision_weights: Precision = None,
     by: By = None,
     draws: Annotated[int | None, option("N", "The least effective number of draws, where it is sampled.")] = None,
     seed: Annotated[int | None, option("N", "For other draws. Without one they repeat.")] = None,
-    questions: Questions,
+    questions: UntestedQuestions,
     recording: Recording,
     output: GroupedOutput,
     reading: ReadOptions,
@@ -80,18 +81,16 @@ def posterior(
     output.check(file, has_groups=by)
     effort: dict[str, Any] = {"draws": draws, "seed": seed}
     if columns and len(columns) == 1 and "~" in (formula := columns[0]):
-        if questions or by or exposure:
-            raise ValueError(
-                "with a formula, leave out --quantile, --between, --by and --exposure; use terms and --offset"
-            )
+        if by or exposure:
+            raise ValueError("with a formula, leave out --by and --exposure; use terms and --offset")
         model = models.model(family or "Normal", hold or [])
         model = model if mixture is None else es.Mixture(model, k=mixture)
         model = _with_trials(model, None, trials) if (is_number := (trials or "").isdecimal()) else model
-        options = {"link": link and link.lower(), "offset": offset, "precision_weights": precision_weights}
+        options = {"link": links(link), "offset": offset, "precision_weights": precision_weights}
         options["trials"] = None if is_number else trials
         with reading.table(file, formula_uses(formula).columns[:1]) as table:
             found = _of_formula(table, formula, model, recording, prior=_by_name(prior or []), **options, **effort)
-            return output.show(found, source=table, formula=formula)
+            return output.show(found, questions, table, formula=formula)
     if link or offset or precision_weights:
         raise ValueError("--link, --offset and --precision-weights need a formula")
     if not (family or mixture):

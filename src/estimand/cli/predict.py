@@ -14,7 +14,7 @@ from estimand.cli.blocks import BLOCK_ROWS, TableBlock, print_with
 from estimand.cli.command import argument, option
 from estimand.cli.inputs import Columns, ReadOptions
 from estimand.cli.outputs import Json, Output
-from estimand.cli.questions import Questions
+from estimand.cli.questions import UntestedQuestions
 from estimand.cli.records import is_posterior, print_json
 from estimand.data.files.write import write_csv
 from estimand.progress import progress
@@ -22,6 +22,8 @@ from estimand.results.result import common_dist
 
 Group = Annotated[str | None, option("KEY", "Which group of a result that was fitted --by; for several keys, a,b.")]
 _DRAWN_AT_ONCE = 250_000
+# Each of these rows has an answer for each of a posterior's draws.
+_ASKED_AT_ONCE = 1000
 
 
 def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
@@ -39,6 +41,15 @@ def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
     return found if whole else getattr(found, "best", found)
 
 
+def _found(model: str, group: str | None, whole: bool = False) -> Any:
+    """A saved result, or a written distribution."""
+    if os.path.isfile(model) or model.lower().endswith(".json"):
+        return _loaded(model, group, whole)
+    if group is not None:
+        raise ValueError("--group is for a saved result")
+    return models.model(model)
+
+
 def _distribution(found: Any) -> Any:
     dist = found.predictive if is_posterior(found) else common_dist(found, found)
     if not hasattr(dist, "sample"):
@@ -47,16 +58,15 @@ def _distribution(found: Any) -> Any:
 
 
 def predict(
-    model: Annotated[str, argument("MODEL.json", "What --save or update wrote.")],
+    model: Annotated[str, argument("MODEL", "What --save or update wrote, or a distribution such as 'Gamma(2, 1)'.")],
     file: Annotated[str | None, argument("[FILE]", "New rows; - is standard input.")] = None,
     columns: Columns = None,
-    level: Annotated[float | None, option("P", "Of a regression's intervals. By default, 0.95.")] = None,
     mean: Annotated[bool, option(None, "Intervals for the mean, and not for a new observation.")] = False,
     scale: Annotated[str | None, option("fitted|original", "For kriging; original undoes a log or a power.")] = None,
     above: Annotated[float | None, option("X", "For kriging, add the chance of a value above X.")] = None,
     group: Group = None,
     *,
-    questions: Questions,
+    questions: UntestedQuestions,
     output: Output,
     reading: ReadOptions,
 ) -> None:
@@ -64,20 +74,28 @@ def predict(
 
     It prints the rows as CSV with more columns: from a regression, curve or kriging, the prediction and its interval;
     from a classifier, each class's probability; from a distribution, each value's density and tail probabilities.
-    Without a file, it shows the saved result.
+    A question about a regression adds its answer for each row. Without a file, it shows the saved result.
 
     Examples:
       estimand predict waiting.json examples/faithful.csv
       estimand predict geyser.json examples/faithful.csv eruptions
       estimand predict geyser.json --quantile 0.99
+      estimand predict waiting.json --at eruptions=4 --quantile 0.9 --side upper
+      estimand predict 'Compound(Poisson(40), LogNormal(7.5, 1.4))' --quantile 0.995
     """
     reading.check(file)
     output.check(model)
-    if file and (questions or output != Output(output.as_json)):
-        raise ValueError("--quantile, --between, --save, --plot and --report are for the saved result, so name no file")
-    found = _loaded(model, group, whole=file is None)
-    if (level is not None or mean) and not (file and applied.has_covariates(found)):
-        raise ValueError("--level and --mean are for the predictions of a regression, curve or kriging")
+    if file and (questions.spec or questions.at or output != Output(output.as_json)):
+        raise ValueError("--spec, --at, --save, --plot and --report are for the saved result, so name no file")
+    found = _found(model, group, whole=file is None)
+    if file and questions and not applied.has_covariates(found):
+        raise ValueError("this result gives the same answers for every row, so name no file")
+    if (mean or (file and (questions.level or questions.side))) and not (file and applied.has_covariates(found)):
+        raise ValueError(
+            "--mean, and with a file --level and --side, are for the predictions of a regression or kriging"
+        )
+    if file and (questions.intervals or questions.per_year) and not questions:
+        raise ValueError("--intervals and --per-year are for a question, such as --quantile or --return-period")
     if (scale or above is not None) and not (file and applied.is_kriging(found)):
         raise ValueError("--scale and --above are for the predictions of kriging")
     if file is None:
@@ -86,15 +104,18 @@ def predict(
 
     def added(rows: TableBlock) -> dict[str, Any]:
         if applied.is_kriging(found):
-            return applied.kriged(found, applied.new_rows(found, rows, columns or ()), level, mean, scale, above)
+            return applied.kriged(found, applied.new_rows(found, rows, columns or ()), questions, mean, scale, above)
         if applied.has_covariates(found):
-            return applied.predictions(found, applied.new_rows(found, rows, columns or ()), level, mean)
+            predicted = applied.predictions(found, new := applied.new_rows(found, rows, columns or ()), questions, mean)
+            is_complete = ~np.isnan(next(iter(predicted.values())))
+            return predicted | (applied.answers_by_row(found, new, is_complete, questions) if questions else {})
         if hasattr(found, "predict_proba"):
             return applied.classes(found, rows, names)
         return applied.likelihoods(_distribution(found), rows, names)
 
     with reading.table(file, names) as table:
-        return print_with(table, added, len(table) if applied.mixes_rows(found) else BLOCK_ROWS, output.as_json)
+        size = _ASKED_AT_ONCE if questions and is_posterior(found) else BLOCK_ROWS
+        return print_with(table, added, len(table) if applied.mixes_rows(found) else size, output.as_json)
 
 
 def _columns(draws: Any, names: Any) -> dict[str, Any]:
@@ -140,11 +161,8 @@ def sample(
     """
     if size is not None and size < 1:
         raise ValueError(f"--n must be at least 1, not {size}")
-    is_saved = os.path.isfile(model) or model.lower().endswith(".json")
     reading.check(file)
-    if group is not None and not is_saved:
-        raise ValueError("--group is for a saved result")
-    found, rng = _loaded(model, group) if is_saved else models.model(model), np.random.default_rng(seed)
+    found, rng = _found(model, group), np.random.default_rng(seed)
     if bool(file) != (applied.has_covariates(found) and not parameters):
         raise ValueError("name a file of rows for a regression, curve or kriging, and for nothing else")
     if parameters and not is_posterior(found):

@@ -9,8 +9,21 @@ import numpy as np
 
 from estimand.results.result import common_dist
 from estimand.results.saved_fit import SavedFit
+from estimand.results.shown_level import shown_level
 
-_ESTIMATES = ("link", "kernel", "params", "stderr", "coef", "coef_stderr", "deviance", "dropped", "solver", "edf")
+_ESTIMATES = (
+    "link",
+    "kernel",
+    "params",
+    "family_params",
+    "stderr",
+    "coef",
+    "coef_stderr",
+    "deviance",
+    "dropped",
+    "solver",
+    "edf",
+)
 _CLASSES = ("classes", "priors")
 _SCORES = ("loglik", "n", "n_missing", "n_params", "aic", "aicc", "bic", "method", "notes")
 
@@ -56,7 +69,7 @@ def _posterior(posterior: Any) -> dict[str, Any]:
         **({"diagnostics": posterior.diagnostics} if not posterior.exact else {}),
         "params": {name: marginal.mean for name, marginal in marginals.items()},
         "sd": {name: marginal.sd for name, marginal in marginals.items()},
-        "intervals": posterior.interval(),
+        "intervals": posterior.interval(shown_level()),
         "log_evidence": posterior.log_evidence if posterior.knows_evidence else None,
         "exact": posterior.exact,
     }
@@ -70,9 +83,13 @@ def _estimates(result: Any) -> dict[str, Any]:
             found["components"] = [type(part).__name__ for part in dist.components]
     if hasattr(result, "confint") and found.get("stderr"):
         # A loaded fit has no interval for an estimate on an edge.
-        found["intervals"] = None if isinstance(result, SavedFit) and result.estimation.on_edge else result.confint()
-    for name, (_, error, *ends) in getattr(result, "shown_components", {}).items():
+        lacks_them = isinstance(result, SavedFit) and result.estimation.on_edge
+        found["intervals"] = None if lacks_them else result.confint(shown_level())
+    for name, (_, error, *ends) in (result.shown_variances() if hasattr(result, "shown_variances") else {}).items():
         found["stderr"], found["intervals"] = found["stderr"] | {name: error}, found["intervals"] | {name: ends}
+    for effect in result.solution.hierarchy.effects if hasattr(result, "random_effects") else ():
+        levels = result.random_effects(effect.grouping, shown_level()).rename_axis(["term", "level"])
+        found.setdefault("random_effects", {})[effect.grouping] = levels.reset_index().to_dict("records")
     if getattr(result, "ranking", None) is not None:
         found["ranking"] = result.ranking.to_records()
     return found

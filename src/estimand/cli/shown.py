@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import numpy as np
 import estimand as es
 from estimand.cli import models
 from estimand.cli.inputs import Observations
-from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of
+from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of, one_by_one
 from estimand.cli.records import is_posterior, record_of
 from estimand.data.weights import values_of
 from estimand.report import terminal
 from estimand.report.expectations import is_column, peak_parts, peaks
 from estimand.results.ranking import Ranking
-from estimand.results.result import Heading, Part, parts_of
+from estimand.results.result import Heading, Part, Result, parts_of
 
 _LONGEST_PYTHON = 4000
 
@@ -27,16 +28,21 @@ def estimates_record(answers: Mapping[str, Any]) -> dict[str, Any]:
 class Shown:
     """`seen` is the data, where it is at hand."""
 
+    tests: Mapping[str, Any] = MappingProxyType({})
+    # Options for the pictures that take them.
+    marks: Mapping[str, Any] = MappingProxyType({})
+
     def __init__(self, result: Any, questions: Questions, seen: Observations | None) -> None:
         self.result, self.best, self.seen = result, getattr(result, "best", result), seen
-        self.answers = questions.answers(result)
-        dist = distribution_of(result)
+        self._replies = questions.replies(result)
+        self.answers, dist = one_by_one(self._replies), distribution_of(result)
         self.is_clock = terminal.is_clock(dist)
         self.fitted = None if is_posterior(result) else dist
 
     def opening(self) -> list[Part]:
         is_contest = isinstance(self.result, Ranking) and len(self.result) > 1
-        ranking, own = self.result if is_contest else getattr(self.best, "ranking", None), parts_of(self.best)
+        ranking = self.result if is_contest else getattr(self.best, "ranking", None)
+        own = parts_of(self.best) if isinstance(self.best, Result) else [Heading(f"{self.best:.6g}")]
         return [
             *(ranking.table_parts() if ranking else ()),
             *(terminal.with_clock_times(own) if self.is_clock else own),
@@ -66,7 +72,13 @@ class Shown:
 
     def closing(self) -> list[Part]:
         verdict = [Heading("Verdict"), *parts_of(self.result.verdict)] if isinstance(self.result, Ranking) else []
-        return [*peak_parts(self.fitted), *answer_parts(self.answers, self.is_clock), *verdict]
+        return [*peak_parts(self.fitted), *answer_parts(self._replies, self.is_clock), *verdict]
+
+    def report_parts(self) -> Any:
+        """The answers, for the page. For groups, those of each."""
+        if isinstance(self.result, Mapping):
+            return {key: answer_parts(own) for key, own in self.answers.items()}
+        return answer_parts(self._replies, self.is_clock)
 
     def python(self) -> str | None:
         line = ""

@@ -24,6 +24,7 @@ from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.nested import ratio_test
 from estimand.results.result import Measured, Part, Table, Test, count
 from estimand.results.sandwich import Sandwich, Squared
+from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
 
@@ -204,7 +205,7 @@ class CategoricalFit(Fit[Categorical]):
     def _parts(self) -> list[Part]:
         shown = np.sort(np.argsort(-self.counts, kind="stable")[:_MOST_SHOWN])
         probs, errors = self.dist.probs, self.stderr.get("probs", np.zeros(len(self.counts)))
-        ends = self.confint().get("probs", (probs, probs))
+        ends = self.confint(shown_level()).get("probs", (probs, probs))
         rows = [
             [str(self.levels[i]), self.counts[i], *(Measured(v[i], errors[i]) for v in (probs, errors, *ends))]
             for i in shown
@@ -212,7 +213,7 @@ class CategoricalFit(Fit[Categorical]):
         rest = [f"{count(len(probs) - len(shown))} rarer levels are not shown."] * (len(probs) > len(shown))
         return [
             self._title(),
-            Table(["level", "count", "probability", "stderr", "95% low", "95% high"], rows),
+            Table(["level", "count", "probability", "stderr", *end_headings()], rows),
             *rest,
             *self._closing_parts(),
         ]

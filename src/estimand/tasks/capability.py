@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
+from estimand.methods.density.result import DensityFit
 from estimand.data.columns import is_number
 from estimand.families.family import Family
 from estimand.results.intervals import Side, check_side, one_sided
 from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, check_level
 from estimand.results.shown_level import USUAL_LEVEL, end_headings
-from estimand.tasks.groups.parts import one_by_one
-from estimand.tasks.groups.result import Groups
+from estimand.tasks.groups.result import Groups, one_by_one
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,9 +53,9 @@ class Capability(Result):
         """A picture of the process, with the limits. It takes what the process's own `plot` takes."""
         return self.process.plot(kind, limits=self.limits, **options)
 
-    def report(self, path: Any, title: str | None = None, **options: Any) -> None:
+    def report(self, path: Any, title: str | None = None, parts: Any = (), level: Any = None, **options: Any) -> None:
         """The process's own page, with these estimates and with the limits in its pictures."""
-        self.process.report(path, title, **{"parts": [self], "limits": self.limits, "level": self["Ppk"].level} | options)
+        self.process.report(path, title, [self, *parts], level or self["Ppk"].level, limits=self.limits, **options)
 
     def _parts(self) -> list[Part]:
         index = self["Ppk"]
@@ -174,7 +174,9 @@ def _check_process(dist: Any) -> None:
     if not isinstance(dist, Family) or dist.batch_shape or dist.circular:
         raise TypeError("capability is for one distribution of numbers on a line; of a regression, at given covariates")
     if np.any(np.diff(dist.quantile([_TAIL, 0.5, 1 - _TAIL])) == 0):
-        raise ValueError("over half of the values are the least or the greatest one, so there are no capability indices")
+        raise ValueError(
+            "over half of the values are the least or the greatest one, so there are no capability indices"
+        )
 
 
 class CapabilityOptions(TypedDict, total=False):
@@ -220,7 +222,9 @@ def capability(
         return _of_groups(process, lambda own: capability(own, *limits, level=level, side=side, method=method))
     if not hasattr(process, "estimate"):
         raise TypeError(f"capability needs a fit that has intervals, and not a {type(process).__name__}")
-    _check_process(getattr(process, "best", process).subject)
+    _check_process((best := getattr(process, "best", process)).subject)
+    if isinstance(best, DensityFit):
+        raise TypeError("a smoothed density's tails are those of its kernel; for capability, fit a family or Empirical")
     options: dict[str, Any] = {"side": side} | ({} if method is None else {"method": method})
 
     def ask(function: Callable[[Any], Any], **changed: Any) -> Estimate:
@@ -236,7 +240,7 @@ def _of_groups(groups: Groups[Any], of_one: Callable[[Any], Capability]) -> Grou
     columns = {"n": groups.first_columns["n"]}
     for index, own in found.items():
         for name, estimate in own.estimates.items():
-            for suffix, number in (("", estimate.value), (" low", estimate.low), (" high", estimate.high)):
+            for suffix, number in ((" value", estimate.value), (" low", estimate.low), (" high", estimate.high)):
                 columns.setdefault(name + suffix, np.full(len(keys), np.nan))[index] = number
     reasons = {**errors, **groups.reasons}
     return Groups("Capability", keys, groups.key_columns, columns, reasons, found.__getitem__, groups.n_missing)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from estimand.errors import DataError
 from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import CurveFunction, Dependence
 from estimand.methods.curves.shapes import SHAPES, first_guess, named_shape
+from estimand.methods.curves.text import CurveText, names_in
 from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.nonlinear.search import working_response
@@ -25,6 +27,8 @@ from estimand.numerics.types import Value
 
 def _takes(f: Callable[..., Value], name: str, x: Any, params: Mapping[str, float]) -> bool:
     """Whether a function has this parameter. One with `**params` shows that only by what it does without it."""
+    if isinstance(f, CurveText):
+        return name in names_in(f.text)
     try:
         declared = inspect.signature(f).parameters
     except ValueError:  # compiled code
@@ -60,13 +64,17 @@ def _holding(model: RegressionModel, values: Mapping[str, float]) -> RegressionM
 
 
 def _named(
-    name: str, model: RegressionModel, design: CurveDesign, response: Response, known: Mapping[str, float]
+    f: str | CurveText, model: RegressionModel, design: CurveDesign, response: Response, known: Mapping[str, float]
 ) -> tuple[str, Callable[..., Value], dict[str, float]]:
     """The formula, the function, and a guess at all its parameters."""
-    if not design.dense.is_column or not 0 < np.ptp(x := design.used(design.dense.x)) < np.inf:
+    name, x = (f, design.dense.x) if isinstance(f, str) else (str(f.shape), f.inner(design.dense.x))
+    if np.ndim(x) != 1 or isinstance(x, tuple) or not 0 < np.ptp(x := design.used(x)) < np.inf:
         raise DataError(f"the {name} curve needs x to be one column of finite numbers that are not all equal")
     shape, origin = SHAPES[name], float(x.min())
     guess = first_guess(shape, origin, x, working_response(model, response), known)
+    if isinstance(f, CurveText):
+        inner = f.text.partition("(")[2].removesuffix(")")
+        return f"{shape.formula.format(origin=origin)}, where x is {inner}", replace(f, origin=origin), guess
     return shape.formula.format(origin=origin), functools.partial(named_shape, name, origin), guess
 
 
@@ -84,7 +92,9 @@ def fit_function(
     if of_family := held and _held_in_family(model, f, x, start, held):
         model, held = _holding(model, of_family), {name: held[name] for name in held if name not in of_family}
     title = getattr(f, "__name__", "<lambda>").replace("<lambda>", "Curve")
-    if is_named := isinstance(f, str):
+    if isinstance(f, CurveText):
+        title, inputs.x_name = f.text, None if f.columns[1:] else f.columns[0]
+    if is_named := isinstance(f, str) or (isinstance(f, CurveText) and f.shape is not None):
         title, f, guess = _named(f, model, design, response, {**start, **held})
         start = {name: value for name, value in guess.items() if name not in held}
     design.function, design.names = functools.partial(f, **held), list(start)
@@ -98,6 +108,6 @@ def fit_function(
         fit = fit.robust("HC1")
     if is_checked:  # again, since a start such as a rate of 0 can hide it
         fit._function.check_streams(x, length)
-    if is_checked or is_named:
+    if is_checked or is_named or isinstance(f, CurveText):
         fit.dependence = Dependence.NONE
     return fit

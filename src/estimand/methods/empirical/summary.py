@@ -21,6 +21,7 @@ from estimand.results.result import (
     observations,
     weighting_parts,
 )
+from estimand.results.shown_level import end_headings, shown_level
 
 if TYPE_CHECKING:
     from estimand.methods.empirical.result import EmpiricalFit
@@ -93,8 +94,8 @@ def summary_parts(fit: "EmpiricalFit") -> list[Part]:
     columns: dict[str, Array] = {"estimate": fit.subject.quantile(shares)}
     notes = []
     if is_quick(fit):
-        found = fit.estimate(lambda d: d.quantile(shares))
-        columns |= {"95% low": found.low, "95% high": found.high}
+        found = fit.estimate(lambda d: d.quantile(shares), shown_level())
+        columns |= dict(zip(end_headings(), (found.low, found.high), strict=True))
     else:
         notes.append("Intervals take hundreds of refits of so many rows; estimate() gives them.")
     if np.any(np.isnan(fit.dist.quantile(shares)) > np.isnan(columns["estimate"])):

@@ -27,6 +27,7 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity
 from estimand.results.intervals import BOOTSTRAPS, ConfidenceIntervals, critical, wald_ends
 from estimand.results.result import Measured, Part, Table, check_level, count
+from estimand.results.shown_level import USUAL_LEVEL, end_headings, shown_level
 from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
@@ -274,6 +275,11 @@ class HierarchicalRegression(BySatterthwaite, Regression):
         """The rows of `variance_components()`."""
         return self._components(0.95, self.default_method)
 
+    def shown_variances(self) -> dict[str, list[float]]:
+        """Those rows, at the level of a summary."""
+        is_usual = shown_level() == USUAL_LEVEL
+        return self.shown_components if is_usual else self._components(shown_level(), self.default_method)
+
     def variance_components(
         self, level: float = 0.95, method: str | None = None, *, replicates: int | None = None, seed: Seed = None
     ) -> "pd.DataFrame":
@@ -409,7 +415,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     def _other_parts(self) -> list[Part]:
         hierarchy, solution = self.solution.hierarchy, self.solution
         rows: list[list[Any]] = [
-            [name, *(Measured(number, own[1]) for number in own)] for name, own in self.shown_components.items()
+            [name, *(Measured(number, own[1]) for number in own)] for name, own in self.shown_variances().items()
         ]
         rows += [
             [f"{solution.model.labels[name]} (given)", value, None, None, None]
@@ -422,7 +428,7 @@ class HierarchicalRegression(BySatterthwaite, Regression):
             ["penalised term", "size", "effective parameters"],
             [[name, sizes[name], round(edf, 2)] for name, edf in self.edf.items()],
         )
-        return [*[Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows)] * bool(rows), terms]
+        return [*[Table(["parameter", "estimate", "stderr", *end_headings()], rows)] * bool(rows), terms]
 
     def _scores_in_words(self) -> str:
         restricted = "" if self.restricted_loglik is None else f", restricted {self.restricted_loglik:.3f}"

@@ -27,6 +27,7 @@ from estimand.model.holes import nested
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table
+from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.univariate import FamilyFit
 
 
@@ -120,7 +121,7 @@ class MixtureFit(MixtureResult, FamilyFit):
         return float(self.n * np.average(entropies, weights=rows.frequencies))
 
     def _parts(self) -> list[Part]:
-        rows, params, intervals = [], self.params, self.confint()
+        rows, params, intervals = [], self.params, self.confint(shown_level())
         entries: list[tuple[int, str, str, Any]] = [(j, "weight", "weights", j) for j in range(self.dist.k)]
         for name, (own, which) in self._layout.items():
             entries += [(which, own, name, ())] if isinstance(which, int) else [(j, own, name, j) for j in which]
@@ -133,7 +134,7 @@ class MixtureFit(MixtureResult, FamilyFit):
             rows.append([f"{j}: {type(self.dist.components[j]).__name__}" if label == "weight" else "", label, *cells])
         return [
             self._title(),
-            Table(["component", "parameter", "estimate", "stderr", "95% low", "95% high"], rows),
+            Table(["component", "parameter", "estimate", "stderr", *end_headings()], rows),
             *self._closing_parts(),
         ]
 

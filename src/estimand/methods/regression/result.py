@@ -51,6 +51,7 @@ from estimand.results.fit import Fit
 from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD, ConfidenceIntervals, critical
 from estimand.results.result import Estimate, Heading, Measured, Part, Table, count
 from estimand.results.sandwich import Sandwich
+from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
 
@@ -58,8 +59,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_PVALUE = 1e-300
-# The share of the time that a summary's intervals miss.
-_SHOWN_MISS = 0.05
 # Standard errors below this share of their estimates are rounding.
 _ROUNDING = 1e-13
 # The null distribution of a misfit has settled by this many observations, or this many for each coefficient.
@@ -727,12 +726,12 @@ class Regression(Fit):
         names = [
             name
             for name, _, _, low, high, *_ in rows
-            if self.pvalues[name] < _SHOWN_MISS and low.value < 0 < high.value
+            if self.pvalues[name] < 1 - shown_level() and low.value < 0 < high.value
         ]
         return [f"With so little data, trust the interval rather than the p-value of {', '.join(names)}."] * bool(names)
 
     def _table(self, label: str, tests: bool) -> Table:
-        rows, intervals = [], self.confint()
+        rows, intervals = [], self.confint(shown_level())
         for name, value in self.coef.items():
             error, pvalue = self.stderr[name], self.pvalues[name]
             numbers = [Measured(number, error) for number in (value, error, *intervals[name])]
@@ -740,7 +739,7 @@ class Regression(Fit):
             test = [Measured(value / error, 1.0), shown] if error else [None, None]
             rows.append([name, *numbers, *test * tests])
         headings = ["z" if self.df == np.inf else "t", "p"] * tests
-        return Table([label, "estimate", "stderr", "95% low", "95% high", *headings], rows)
+        return Table([label, "estimate", "stderr", *end_headings(), *headings], rows)
 
     def _others_in_words(self) -> list[str]:
         solution = self.solution

@@ -18,6 +18,7 @@ from estimand.report.plots.columns import of_columns
 from estimand.report.plots.parts import legend, named_rows, short, whiskers
 from estimand.report.plots.rendering import with_legible_text
 from estimand.report.plots.univariate import BARS
+from estimand.results.shown_level import level_words, shown_level
 from estimand.results.table_fit import TableFit
 
 _MOST_ROWS = 30
@@ -43,8 +44,8 @@ def _bars(ax: Any, names: Any, found: Any, fitted: Array, ends: Any, what: str, 
 
 
 def levels(fit: Any, ax: Any = None) -> Any:
-    probs, intervals = fit.dist.probs, fit.confint()
-    what = "fit, with 95% interval" if intervals else "held"
+    probs, intervals = fit.dist.probs, fit.confint(shown_level())
+    what = f"fit, with {level_words()} interval" if intervals else "held"
     ends = intervals.get("probs", (probs, probs))
     ax = _bars(axes(ax), fit.dist.levels, fit.counts / fit.counts.sum(), probs, ends, what, "The share of each level")
     return label(ax, y=fit.column and short(fit.column))
@@ -72,7 +73,7 @@ def _shares(fit: Any, ax: Any = None) -> Any:
             "fit, with the range of 95% of rows",
         )
     else:
-        ends, what = fit.confint().get("probs", (fitted, fitted)), "fit, with 95% interval"
+        ends, what = fit.confint(shown_level()).get("probs", (fitted, fitted)), f"fit, with {level_words()} interval"
     return _bars(axes(ax), column_names(dist.names, dist.dim), found, fitted, ends, what, "The share of each column")
 
 

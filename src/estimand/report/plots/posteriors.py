@@ -17,6 +17,7 @@ from estimand.report.plots.checks import replicates
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
 from estimand.report.plots.scene import Scene, Seen
+from estimand.results.shown_level import level_words, shown_level
 
 _MOST_ROWS, _MOST_DRAWN_GROUPS = 30, 3000
 _PICTURED_REPLICATES = 40
@@ -32,6 +33,10 @@ def _prior_of(posterior: Any, name: str) -> Any:
     return cut_prior(stated, own.line.range if own else posterior.model.spelling.constraints.get(name, real), name)
 
 
+def _central() -> Any:
+    return 0.5 + np.array([-0.5, 0.5]) * shown_level()
+
+
 def _masses(ax: Any, name: str, marginal: Any, prior: Any) -> None:
     x, masses = marginal.atoms()
     shown = np.flatnonzero(np.maximum(masses / masses.max(), prior.pdf(x) / prior.pdf(x).max()) > _VIEW[0])
@@ -43,7 +48,7 @@ def _masses(ax: Any, name: str, marginal: Any, prior: Any) -> None:
 
 
 def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
-    (low, high), ends = marginal.quantile(_VIEW), marginal.quantile([0.025, 0.975])
+    (low, high), ends = marginal.quantile(_VIEW), marginal.quantile(_central())
     if prior is not None:
         # Enough of the prior to show where it stood, without squashing the posterior.
         reach = 2 * (high - low)
@@ -55,7 +60,7 @@ def _curves(ax: Any, name: str, marginal: Any, prior: Any) -> None:
         ax.plot(x, np.exp(prior.logpdf(x)), "--", color="0.35", label="prior")
     ax.plot(x, heights, color=FIT_COLOUR, label="posterior")
     within = np.linspace(ends[0], ends[1], 300)
-    words = f"95%: {ends[0]:.4g} to {ends[1]:.4g}"
+    words = f"{level_words()}: {ends[0]:.4g} to {ends[1]:.4g}"
     ax.fill_between(within, marginal.pdf(within), color=FIT_COLOUR, alpha=0.2, linewidth=0, label=words)
     ax.set_ylim(0, 1.35 * min(heights.max(), 4 * np.median(marginal.pdf(within)) or np.inf))
     legend(ax, loc="upper right")
@@ -71,12 +76,12 @@ def _entries(ax: Any, posterior: Any, name: str) -> None:
         and prior is not None
         and (isinstance(prior, Family) or prior.names in (None, posterior.labels()))
     ):
-        ends = np.broadcast_to(quantiles_of(prior)(np.array([[0.025], [0.975]])), (2, *shape))
+        ends = np.broadcast_to(quantiles_of(prior)(_central()[:, None]), (2, *shape))
         left, right = ax.get_xlim()
         ends = np.clip(ends[:, : len(heights)], 2 * left - right, 2 * right - left)
         ax.hlines(heights + 0.2, *ends, color="0.35", linestyle="--", linewidth=1, label="prior")
         legend(ax, loc="upper right", ncols=2)
-    label(ax, f"{name}: mean and 95% credible interval")
+    label(ax, f"{name}: mean and {level_words()} credible interval")
 
 
 def _marginals(posterior: Any, ax: Any = None, parameter: str | None = None) -> Any:

@@ -18,6 +18,7 @@ from estimand.report.plots.probability import probability
 from estimand.report.plots.residuals import Residuals
 from estimand.report.plots.scene import Scene
 from estimand.report.saved.curves import absent_function
+from estimand.results.shown_level import level_words, shown_level
 
 if TYPE_CHECKING:
     from estimand.methods.curves.result import Curve
@@ -31,9 +32,9 @@ _CROWDED_NAMES = 20
 
 
 def _coefficients(ax: Any, fit: "Regression") -> Any:
-    table = fit.to_frame()
+    table = fit.to_frame(shown_level())
     table = table.drop(index="Intercept", errors="ignore") if len(table) > 1 else table
-    title = "Coefficients, with 95% intervals"
+    title = f"Coefficients, with {level_words()} intervals"
     if len(table) > _MOST_COEFFICIENTS:
         clearest = np.argsort(-np.abs(table["estimate"] / table["stderr"]).to_numpy())[:_MOST_COEFFICIENTS]
         title, table = f"The {_MOST_COEFFICIENTS} clearest of {len(table)} coefficients", table.iloc[np.sort(clearest)]
@@ -117,9 +118,11 @@ def _curve(fit: "Curve", ax: Any = None) -> Any:
     # With precision weights or trials, a new observation's spread depends on its own.
     has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or fit.model.most_levels)
     for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][not has_one_spread :]:
-        band = fit.predict(grid, interval=interval, trials=1 if "trials" in options else None)
+        band = fit.predict(grid, interval=interval, level=shown_level(), trials=1 if "trials" in options else None)
         low, high = band.low[order], band.high[order]
-        ax.fill_between(grid[order], low, high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"95% {interval}")
+        ax.fill_between(
+            grid[order], low, high, color=FIT_COLOUR, alpha=alpha, linewidth=0, label=f"{level_words()} {interval}"
+        )
     if has_rows:
         scatter(ax, fit.covariates.x, *_observed(fit), zorder=2)
     ax.plot(grid[order], band.value[order], color=FIT_COLOUR)

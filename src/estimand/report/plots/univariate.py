@@ -43,8 +43,15 @@ def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
     return heights.max(), scene.name + f" ({hidden:.1%} lies beyond the bars)" * bool(hidden > _LEAST_PRINTED)
 
 
-def density(scene: Scene, ax: Any = None) -> Any:
-    ax, best, (low, high) = axes(ax), scene.best, scene.view()
+def _reaching(scene: Scene, view: tuple[float, float], limits: Any) -> tuple[float, float]:
+    """A curve goes as far as any specification limits."""
+    ends = np.array([*view, *(limits or ())], float)
+    ends = ends[np.isfinite(ends) & ((ends > 0) | (not scene.is_log))]
+    return ends.min(), ends.max()
+
+
+def density(scene: Scene, ax: Any = None, *, limits: Any = None) -> Any:
+    ax, best, (low, high) = axes(ax), scene.best, _reaching(scene, scene.view(), limits)
     tallest, title = (0.0, scene.name) if scene.data is None else _histogram(ax, scene, scene.data)
     x = np.setdiff1d(scene.grid(low, high), best.atoms[0])
     stretch = x * np.log(10) if scene.is_log else 1.0
@@ -127,9 +134,9 @@ def _tails_shown(data: Observed | None) -> str:
     return "The lower tail" if np.isinf(data.highs[data.shares.argmax()]) else "The upper tail"
 
 
-def tails(scene: Scene, ax: Any = None) -> Any:
+def tails(scene: Scene, ax: Any = None, *, limits: Any = None) -> Any:
     """The chance of a value further from the median, on a logarithmic scale."""
-    ax, data, x = axes(ax), scene.data, scene.grid(*scene.view(trimmed=False))
+    ax, data, x = axes(ax), scene.data, scene.grid(*_reaching(scene, scene.view(trimmed=False), limits))
     if data is not None:
         values, positions, _ = data.points()
         x = x if scene.best.whole else np.union1d(x, values)

@@ -11,6 +11,7 @@ from estimand.families.normal import Normal
 from estimand.methods.curves.result import Curve, Written
 from estimand.methods.curves.rows import MIXES_ROWS, Dependence, PaddedX
 from estimand.methods.curves.shapes import SHAPES, named_shape
+from estimand.methods.curves.text import CurveText
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import constant
 from estimand.methods.regression.curve import CurveBasis, CurveDesign
@@ -67,6 +68,7 @@ def state(fit: Curve, whole: bool) -> dict[str, Any]:
         | {"names": fit.solution.predictors.names}
         | {"formula": title, "held": held, "options": fit.inputs.options, "levels": fit.levels}
         | {"shape": f.args if isinstance(f, functools.partial) and f.func is named_shape else None}
+        | ({"text": [f.text, list(f.columns), f.origin]} if isinstance(f, CurveText) else {})
         | {"dependence": fit.dependence and fit.dependence.value}
     )
 
@@ -99,7 +101,12 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
     state = state if "solution" in state else _upgraded(state)
     dependence = Dependence(state["dependence"]) if state.get("dependence") else None
-    if state["shape"] is None:
+    f: Any
+    inputs = Inputs(False)
+    if "text" in state:
+        text, columns, origin = state["text"]
+        f, inputs.x_name = CurveText(text, tuple(columns), origin), None if columns[1:] else columns[0]
+    elif state["shape"] is None:
         f = supplied.take(lambda item: item if callable(item) else None) or absent_function
     elif state["shape"][0] in SHAPES:
         f, dependence = functools.partial(named_shape, *state["shape"]), Dependence.NONE
@@ -111,7 +118,6 @@ def restore(state: dict[str, Any], supplied: Supplied) -> SavedCurve:
     solution.predictors = Predictors(
         [CurveBasis(design), *(constant(0) for _ in others)], ("", *(None for _ in others))
     )
-    inputs = Inputs(False)
     inputs.options, inputs.levels, inputs.n_missing = state["options"], state["levels"], state["n_missing"]
     fit = SavedCurve(solution, inputs, state["prior"], Written(state["formula"], f, state["held"]))
     fit.notes, fit.robust_kind, fit.span, fit.dependence = state["notes"], state["robust"], state["span"], dependence

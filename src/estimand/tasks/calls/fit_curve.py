@@ -12,6 +12,7 @@ from estimand.families.base import Distribution
 from estimand.methods.curves.fit_curve import fit_function
 from estimand.methods.curves.result import Curve
 from estimand.methods.curves.shapes import SHAPES
+from estimand.methods.curves.text import CurveText
 from estimand.methods.fit import as_model
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.regress import NORMAL, checked_options
@@ -126,19 +127,20 @@ def fit_curve(
         EstimationError: The search found no best curve from this start.
     """
     start, held = _numbers(start, "start"), _numbers(held, "held")
-    if not (start or isinstance(f, str)):
+    shape = f if isinstance(f, str) else f.shape if isinstance(f, CurveText) else None
+    if not start and shape is None:
         raise TypeError('fit_curve needs a first guess at each parameter, such as start={"a": 1, "b": 0.5}')
     if both := start.keys() & held.keys():
         raise ValueError(f"{min(both)} is in both start and held; leave it out of one")
     model = _model_of(family)
-    if isinstance(f, str):
-        if f not in SHAPES:
+    if shape is not None:
+        if shape not in SHAPES:
             raise ValueError(f"the named curves are {', '.join(SHAPES)}, not {f!r}")
         if unknown := {*start, *held.keys() - {model.labels.get(name) for name in model.form.constants}} - set(
-            SHAPES[f].names
+            SHAPES[shape].names
         ):
-            raise ValueError(f"the {f} curve has {', '.join(SHAPES[f].names)}, but not {', '.join(unknown)}")
-        if held.keys() >= set(SHAPES[f].names):
+            raise ValueError(f"the {shape} curve has {', '.join(SHAPES[shape].names)}, but not {', '.join(unknown)}")
+        if held.keys() >= set(SHAPES[shape].names):
             raise ValueError("every parameter is held, so there is nothing to fit")
     if not isinstance(prior or {}, Mapping):
         raise TypeError('a curve takes its priors by name, as in prior={"rate": es.Normal(1, 0.2)}')
