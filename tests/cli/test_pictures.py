@@ -45,7 +45,7 @@ def test_a_saved_fit_remembers_its_column(estimand, saved_axes):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--picture hazard", "are for --plot"),
+        ("--picture hazard", "is for --plot"),
         ("--plot o.png --picture pie", "probability, hazard"),
         ("--plot o.png --per-year 0", "positive number"),
         ("--plot o.png --per-year 1 --picture cdf", "--picture probability"),

@@ -42,7 +42,7 @@ def test_a_mixture_takes_priors_for_its_weights_and_its_components(estimand):
     [
         ("eruptions", "give --family, --mixture or a formula"),
         ("eruptions --family normal --link log", "need a formula"),
-        ("'waiting ~ eruptions' --quantile 0.5", "with a formula"),
+        ("'waiting ~ eruptions' --quantile 0.5", "as in --at"),
         ("'waiting ~ eruptions' --prior 'age=Normal(0, 1)'", "prior names 'age'"),
     ],
 )

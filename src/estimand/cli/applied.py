@@ -191,7 +191,7 @@ def answers_by_row(found: Any, rows: Any, is_complete: Any, asked: Any) -> dict[
         raise DataError(f"row 0 and the {len(is_complete) - 1:,} after it all have a missing value")
     is_frame = isinstance(rows, dict)
     there = found.at({name: own[is_complete] for name, own in rows.items()} if is_frame else rows[is_complete])
-    numbers = {}
+    numbers: dict[str, Any] = {}
     for name, (function, _) in asked.asked_of(found, there.subject).items():
         if getattr(function, "paths", None):
             raise ValueError("saved() is for --at, and not for the rows of a file")

@@ -58,7 +58,7 @@ def fitted_curve(
     found = es.fit_curve(
         CurveText(text, tuple(columns)), x if columns[1:] else x[columns[0]], y, start, held=held, **options
     )
-    return found.of_column(response.strip("`"))
+    return found.of_column(next(iter(frame)) if isinstance(y, es.Censored) else response.replace("`", ""))
 
 
 def _pairs(texts: list[str]) -> dict[str, str]:

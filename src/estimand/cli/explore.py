@@ -9,7 +9,7 @@ import estimand.families
 from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.cli.outputs import Json, Output
-from estimand.cli.questions import Quantities
+from estimand.cli.questions import QuantityOptions
 from estimand.cli.records import print_json
 from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
@@ -30,7 +30,7 @@ def study(
     replicates: Annotated[int, option("N", "Samples of each size. By default, 2000.")] = 2000,
     seed: Annotated[int, option("N", "By default, 0.")] = 0,
     *,
-    questions: Quantities,
+    questions: QuantityOptions,
     output: Output,
 ) -> None:
     """Measure estimators' bias, variance and coverage.

@@ -13,7 +13,8 @@ from estimand.families.base import Distribution
 from estimand.methods.formulas.arithmetic import CONSTANTS, tree_of, worked_out
 from estimand.methods.formulas.code import unquoted
 
-_SUMMARIES = ("mean", "sd", "variance", "median", "mode", "skewness", "kurtosis", "entropy")
+_SUMMARIES = ("mean", "sd", "variance", "median", "mode", "entropy", "correlation")
+_PIECES = ("base", "parts", "components")
 # With the number of arguments that each takes.
 _METHODS = {
     **dict.fromkeys(
@@ -38,6 +39,14 @@ def _estimates_of(subject: Any) -> Mapping[str, Any]:
     return subject if isinstance(subject, Mapping) else subject.params
 
 
+def _of_components(subject: Any) -> set[str]:
+    return {name for part in getattr(subject, "components", ()) for name in part.params}
+
+
+class UnknownNameError(ValueError):
+    pass
+
+
 class Quantity:
     """A function of what a result's `estimate` passes, and then of the same for each result in `paths`."""
 
@@ -51,6 +60,15 @@ class Quantity:
         if isinstance(found, Distribution | Mapping):
             raise ValueError(f"{self.text[:80]} is a whole distribution; ask for a number, as in {self.text[:80]}.mean")
         return found
+
+    def is_of(self, subject: Any) -> bool:
+        """Whether that has all its names."""
+        try:
+            with np.errstate(all="ignore"):
+                self(subject, *(subject for _ in self.paths))
+        except ValueError as error:
+            return not isinstance(error, UnknownNameError)
+        return True
 
     def places(self, dist: Any) -> list[Any]:
         """The values whose shares it rests on. A summary of the whole, such as a mean, reaches far into both tails."""
@@ -74,11 +92,13 @@ class Quantity:
                 case ast.Name(name) if name == _ITSELF:
                     return subject
                 case ast.Name(name):
-                    return self._named(subject, name)
+                    return CONSTANTS[name] if name in CONSTANTS else self._named(subject, name)
                 case ast.Attribute(owner, name):
                     return self._named(value(owner), name)
                 case ast.Subscript(ast.Name()) if (name := ast.unparse(node)) in _estimates_of(subject):
                     return self._named(subject, name)
+                case ast.Subscript(ast.Name(name), place) if name in _of_components(subject):
+                    return self._named(_entry(subject.components, place), name)
                 case ast.Subscript(owner, ast.Constant(int()) | ast.Tuple() as place):
                     return _entry(value(owner), place)
                 case ast.Call(ast.Name(name), items, named) if name[0].isupper() and all(key.arg for key in named):
@@ -90,7 +110,7 @@ class Quantity:
                     return _called(value(owner), name, list(map(value, items)))
                 case ast.Call() if isinstance(subject, Mapping) and ast.unparse(node) in subject:
                     return subject[ast.unparse(node)]  # a coefficient, such as log(dose)
-            raise ValueError(f"--estimate cannot read {ast.unparse(node)[:80]}; {_choices(subject)}")
+            raise UnknownNameError(f"--estimate cannot read {ast.unparse(node)[:80]}; {_choices(subject)}")
 
         return worked_out(node, other)
 
@@ -100,20 +120,21 @@ class Quantity:
             raise ValueError(f"--estimate cannot take {written[:80]} of a number")
         if written in _SUMMARIES and isinstance(subject, Distribution) and hasattr(type(subject), written):
             return getattr(subject, written)
-        if written in CONSTANTS:
-            return CONSTANTS[written]
+        if written in _PIECES and isinstance(subject, Distribution) and hasattr(subject, written):
+            self.reads_parameters = True
+            return getattr(subject, written)
         if (name := unquoted(written)) in _estimates_of(subject):
             self.reads_parameters = True
             return _estimates_of(subject)[name]
         if isinstance(subject, Distribution) and any(name in own.constraints for own in subject.spellings):
             self.reads_parameters = True
             return getattr(subject, name)
-        raise ValueError(f"--estimate does not know {name[:80]}; {_choices(subject)}")
+        raise UnknownNameError(f"--estimate does not know {name[:80]}; {_choices(subject)}")
 
 
 def _entry(values: Any, place: ast.expr) -> Any:
     try:
-        return np.asarray(values, float)[ast.literal_eval(place)]
+        return (values if isinstance(values, list | tuple) else np.asarray(values, float))[ast.literal_eval(place)]
     except (IndexError, ValueError, TypeError):
         raise ValueError(f"--estimate finds no entry {ast.unparse(place)[:80]}; they are counted from 0") from None
 

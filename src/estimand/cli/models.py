@@ -25,6 +25,7 @@ _OTHER_NAMES = {
     "fisk": "LogLogistic",
     "negbin": "NegativeBinomial",
     "gpd": "GeneralizedPareto",
+    **dict.fromkeys(("kaplanmeier", "turnbull", "ecdf"), "Empirical"),
 }
 # Names from other fields and tools, whose parameters differ from those of the model that is suggested.
 _NEAREST = {

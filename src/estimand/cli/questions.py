@@ -48,7 +48,7 @@ def _value(function: Callable[[Any], Any]) -> Asked:
 
 
 @dataclass(frozen=True)
-class Quantities:
+class QuantityOptions:
     quantile: Annotated[list[float] | None, option("P", "Estimate a quantile, such as 0.99. Repeatable.")] = None
     between: Annotated[tuple[str, str] | None, option("LOW HIGH", "Estimate the share in a range.")] = None
     estimate: Annotated[
@@ -81,7 +81,7 @@ class Quantities:
 
 
 @dataclass(frozen=True)
-class Questions(Quantities):
+class Questions(QuantityOptions):
     spec: Annotated[
         tuple[str, str] | None, option("LOW HIGH", "Parts per million outside these limits, and Ppk; none is open.")
     ] = None
@@ -163,6 +163,8 @@ class Questions(Quantities):
 
     def replies(self, result: Any) -> dict[str, Any]:
         """As `answers`, but with those about a specification together, as a `Capability`."""
+        if self.intervals and is_posterior(result):
+            raise ValueError("a posterior gives a credible interval, so --intervals does not apply")
         found: dict[str, Any] = {}
         for where, subject, dist in self._subjects(result) if self else ():
             asked = self.asked_of(result, dist)
@@ -233,6 +235,18 @@ class QuestionsAt(Questions):
     def __bool__(self) -> bool:
         return super().__bool__() or bool(self.at)
 
+    def replies(self, result: Any) -> dict[str, Any]:
+        """A quantity that the distribution does not have is of the coefficients, and so the same everywhere."""
+        if not (self.at and self.estimate):
+            return super().replies(result)
+        there = applied.at(result, self.at[0])[1].subject
+        shared = [
+            own.text for own in map(Quantity, self.estimate) if not own.is_of(there) and own.is_of(result.subject)
+        ]
+        local = replace(self, estimate=[text for text in self.estimate if text.strip() not in shared])
+        everywhere = Questions(estimate=shared, level=self.level, side=self.side, intervals=self.intervals)
+        return everywhere.replies(result) | Questions.replies(local, result)
+
     def asked_of(self, result: Any, dist: Any) -> dict[str, Asked]:
         if self.at and hasattr(dist, "levels") and not super().__bool__():
             shares = enumerate(dist.levels)
@@ -295,7 +309,7 @@ def _is_capability(reply: Any) -> bool:
 
 
 def one_by_one(replies: Mapping[str, Any]) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for name, reply in replies.items():
         where = name.removeprefix("capability")
         found |= {own + where: it for own, it in reply.estimates.items()} if _is_capability(reply) else {name: reply}

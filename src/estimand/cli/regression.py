@@ -107,7 +107,7 @@ def regress(
 
     is_curve = bool(start) or curves.is_named_curve(formula)
     with reading.table(file, formula_uses(curves.response_of(formula) if is_curve else formula).columns[:1]) as table:
-        found, tests = fitted(table, formula, family, hold or [], start or []), {}
+        found, tests = fitted(table, formula, family, hold or [], start or []), dict[str, Any]()
         if other := questions.against:
             if robust or cluster or hc is not None:
                 raise ValueError("--against compares likelihoods, so it takes no sandwich errors")

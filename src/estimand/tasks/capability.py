@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from estimand.methods.density.result import DensityFit
 from estimand.data.columns import is_number
 from estimand.families.family import Family
+from estimand.methods.density.result import DensityFit
 from estimand.results.intervals import Side, check_side, one_sided
 from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, check_level
 from estimand.results.shown_level import USUAL_LEVEL, end_headings

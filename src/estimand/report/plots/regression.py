@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estimand.data.rows import Rows
+from estimand.methods.curves.rows import Dependence
 from estimand.report.plots import Picture, residuals, response, settings
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.covariates import can_be_varied, seen_at
@@ -13,7 +14,7 @@ from estimand.report.plots.figures import parameters
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.hazard import hazard
 from estimand.report.plots.marks import scatter, values_and_sides
-from estimand.report.plots.parts import legend, only_on_request
+from estimand.report.plots.parts import legend, only_on_request, wrapped
 from estimand.report.plots.probability import probability
 from estimand.report.plots.residuals import Residuals
 from estimand.report.plots.scene import Scene
@@ -29,6 +30,8 @@ _MOST_CURVES = 10
 _MOST_COEFFICIENTS = 40
 # From so many on, the names of coefficients are written smaller.
 _CROWDED_NAMES = 20
+# A series of dilutions needs a logarithmic axis: its greatest is this many times its least, and its median.
+_DILUTIONS, _SKEWED = 100, 10
 
 
 def _coefficients(ax: Any, fit: "Regression") -> Any:
@@ -107,14 +110,17 @@ def _trials(fit: "Curve") -> Any:
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, has_rows, title = axes(ax), _has_rows(fit), fit.written.title
+    ax, has_rows, title = axes(ax), _has_rows(fit), wrapped(fit.written.title.replace("`", ""))
     if fit.span is None:
         fitted = fit.predict() / _trials(fit)
         scatter(ax, fitted, *_observed(fit))
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=FIT_COLOUR)
         legend(ax)
         return label(ax, "fitted", fit.column or "observed", title)
-    order, options = np.argsort(grid := fit.grid(400)), fit.inputs.options
+    is_log = fit.span[0] > 0 and fit.span[1] > _DILUTIONS * fit.span[0] and fit.dependence is Dependence.NONE
+    is_log = is_log and (has_rows and np.nanmedian(fit.covariates.x) < fit.span[1] / _SKEWED)
+    ax.set_xscale("log" if is_log else "linear")
+    order, options = np.argsort(grid := np.geomspace(*fit.span, 400) if is_log else fit.grid(400)), fit.inputs.options
     # With precision weights or trials, a new observation's spread depends on its own.
     has_one_spread = has_rows and not (options.keys() & {"precision_weights", "trials"} or fit.model.most_levels)
     for interval, alpha in [("prediction", 0.12), ("confidence", 0.3)][not has_one_spread :]:
