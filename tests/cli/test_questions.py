@@ -124,8 +124,10 @@ def test_return_levels_count_only_the_peaks_over_a_threshold(estimand):
     assert "200-row return level: " in estimand("predict f.json --return-period 200")
     line = f"posterior peaks.csv wait --family exponential --prior jeffreys --truncate-below 2 {ask}"
     assert "threshold of these truncated rows" in estimand.error(line)
-    line = f"regress peaks.csv 'wait ~ x' --family exponential --truncate-below 2 --at x=1 {ask}"
-    assert "threshold of these truncated rows" in estimand.error(line)
+    line = "regress peaks.csv 'wait ~ x' --family exponential --truncate-below 2"
+    estimand(f"{line} --save r.json")
+    for source in (line, "predict r.json"):
+        assert "threshold of these truncated rows" in estimand.error(f"{source} --at x=1 {ask}")
 
 
 MEAN = D.wait.mean()
@@ -152,7 +154,9 @@ def test_quantities_of_an_exponential(estimand):
 
 
 def test_a_written_distribution_answers(estimand):
-    found = estimand.json("predict 'Mixture([Normal(0, 1), Normal(4, 1)], weights=[0.5, 0.5])' --estimate 'mean[1]-mean'")
+    found = estimand.json(
+        "predict 'Mixture([Normal(0, 1), Normal(4, 1)], weights=[0.5, 0.5])' --estimate 'mean[1]-mean'"
+    )
     assert found["estimates"] == {"mean[1]-mean": {"value": 2}}
 
 

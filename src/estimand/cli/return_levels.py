@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.cli.records import is_posterior
+from estimand.methods.regression.response import FLOOR
 from estimand.results.saved_fit import SavedFit
 
 
@@ -17,9 +18,13 @@ def _recordable(result: Any) -> tuple[float, float] | None:
         if not sample.source.has_row_windows:
             return sample.source.window
     elif is_posterior(result) and not result.has_covariates:
-        if not any(term.is_window for term, _ in getattr(result, "terms", None) or ()):
+        from estimand.bayes.target import truncated_weights
+
+        if getattr(result, "terms", None) == []:
+            raise ValueError("a saved posterior does not say how its rows were truncated; ask for --quantile instead")
+        if not any(truncated_weights(result.model, getattr(result, "terms", []))):
             return None
-    elif "truncated" not in getattr(getattr(getattr(result, "fit", result), "inputs", None), "options", ()):
+    elif FLOOR not in getattr(getattr(getattr(result, "fit", result), "inputs", None), "options", ()):
         return None
     raise ValueError(
         "--return-period needs the threshold of these truncated rows in the model, as in 'Truncated(Gumbel, low=4)'"

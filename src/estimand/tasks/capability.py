@@ -100,21 +100,20 @@ def _point(dist: Any, share: float, side: int) -> Any:
 
 def _share_beyond(ask: Ask, limit: float, side: int) -> Estimate:
     found = ask(lambda dist: dist.sf(limit) if side > 0 else _below(dist, limit))
-    if found.value > 0 or found.high > 0:
+    if found.value > 0 or found.side == "lower":
         return found
 
     # A fit that ends short of the limit has no slope to follow, though likely ones may pass it. Their quantiles tell.
     def may_pass(share: float) -> bool:
-        point = ask(lambda dist: side * _point(dist, share, side), side=found.side)
-        return bool(point.high > side * limit)
+        return bool(ask(lambda dist: side * _point(dist, share, side)).high > side * limit)
 
-    if not may_pass(_LEAST_SHARE):
+    passes, fails = np.log([max(found.high, _LEAST_SHARE), 0.5])
+    if passes >= fails or not may_pass(np.exp(passes)):
         return found
-    passes, fails = np.log([_LEAST_SHARE, 0.5])
     for _ in range(_HALVINGS):
         middle = (passes + fails) / 2
         passes, fails = (middle, fails) if may_pass(np.exp(middle)) else (passes, middle)
-    return replace(found, high=float(np.exp(fails)))
+    return replace(found, high=max(found.high, float(np.exp(fails))))
 
 
 def _in_ppm(share: Estimate) -> Estimate:
