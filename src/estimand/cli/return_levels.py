@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from estimand.cli.records import is_posterior
-from estimand.methods.regression.response import FLOOR
 from estimand.results.saved_fit import SavedFit
 
 
@@ -24,8 +23,11 @@ def _recordable(result: Any) -> tuple[float, float] | None:
             raise ValueError("a saved posterior does not say how its rows were truncated; ask for --quantile instead")
         if not any(truncated_weights(result.model, getattr(result, "terms", []))):
             return None
-    elif FLOOR not in getattr(getattr(getattr(result, "fit", result), "inputs", None), "options", ()):
-        return None
+    else:
+        from estimand.methods.regression.response import FLOOR
+
+        if FLOOR not in getattr(getattr(getattr(result, "fit", result), "inputs", None), "options", ()):
+            return None
     raise ValueError(
         "--return-period needs the threshold of these truncated rows in the model, as in 'Truncated(Gumbel, low=4)'"
     )
