@@ -12,6 +12,7 @@ from scipy import stats
 
 import estimand as es
 from estimand.cli.main import app
+from tests.cli import test_questions
 
 rng = np.random.default_rng(0)
 N = 40
@@ -331,7 +332,7 @@ FILES = "--save out.json --plot out.svg --report out.html --force"
 @pytest.mark.parametrize("line", WRITERS)
 def test_each_command_writes_its_files(estimand, monkeypatch, line):
     # What the pictures of a report hold is tested with the reports.
-    monkeypatch.setattr("estimand.report.page._pictures", lambda result: [])
+    monkeypatch.setattr("estimand.report.page._pictures", lambda result, options: [])
     es.fit(NORMAL, D.t).save("fit.json")
     title = estimand(f"{line} {FILES}").splitlines()[0]
     assert es.load("out.json").summary().startswith(title)
@@ -341,7 +342,7 @@ def test_each_command_writes_its_files(estimand, monkeypatch, line):
         assert pd.read_csv("out.csv")[["g", "n"]].to_numpy().tolist() == [["a", 20], ["b", 20]]
 
 
-PICTURES = {"--picture pie": "and not 'pie'", "--picture cdf --per-year 1": "--picture probability"}
+PICTURES = {"--picture pie": "and not 'pie'"}
 
 
 @pytest.mark.parametrize("line", WRITERS)
@@ -472,7 +473,7 @@ REFUSALS = {
     "predict fit.json --group a": "has no groups",
     "predict labels.json d.csv --mean": "without intervals",
     "predict labels.json d.csv x": "name none",
-    "predict labels.json --quantile 0.5": "one column of numbers",
+    "predict labels.json --quantile 0.5": "as in --at",
     "sample fit.json --parameters": "is for a saved posterior",
     "sample 'Normal(0, 1)' --group a": "is for a saved result",
     "sample 'Normal(0, 1)' --decimal ,": "describe a file",
@@ -496,7 +497,7 @@ def test_the_grid_has_every_option():
     lines += [f"{line} {options}" for line in (FIT, POSTERIOR, UPDATE) for options in (*RECORDINGS, ANGLES)]
     lines += [f"predict {cell[1]} --quantile --between" for cell in PREDICTIONS.values()]
     lines += [f"{line} {options}" for line in WRITERS for options in PICTURES]
-    lines += [f"sample {options}" for options in SAMPLES]
+    lines += [f"sample {options}" for options in SAMPLES] + test_questions.LINES
     tried = {(shlex.split(line)[0], flag) for line in lines for flag in re.findall(r"--[a-z-]+", line)}
     commands = app.commands
     flags = {(name, own.opts[0]) for name, command in commands.items() for own in command.params}
