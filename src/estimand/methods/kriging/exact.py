@@ -45,13 +45,13 @@ def cross_covariance(model: CovarianceModel, values: Array, rows: Array, columns
     return matrix
 
 
-def _inverse(lower: Array) -> Array:
+def triangle_inverse(lower: Array) -> Array:
     """Of a triangle, by halves. That is up to three times as fast as LAPACK's own, and can be interrupted."""
     if len(lower) <= 80:
         return lapack.dtrtri(lower, lower=1)[0]
     half, inverse = len(lower) // 16 * 8, np.zeros(lower.shape, order="F")
-    inverse[:half, :half] = first = _inverse(lower[:half, :half])
-    inverse[half:, half:] = last = _inverse(lower[half:, half:])
+    inverse[:half, :half] = first = triangle_inverse(lower[:half, :half])
+    inverse[half:, half:] = last = triangle_inverse(lower[half:, half:])
     corner = blas.dtrmm(-1.0, first, lower[half:, :half], lower=1, side=1)
     inverse[half:, :half] = blas.dtrmm(1.0, last, corner, lower=1, overwrite_b=1)
     return inverse
@@ -116,7 +116,7 @@ class Exact:
             return vectors - basis @ (best_mean(summary.gram)[1] @ (basis.T @ vectors)) if self._restricted else vectors
 
         solved = blas.dtrsm(1.0, factor, np.hstack([white, beside_mean(self._probes)]), lower=1, trans_a=1)
-        inverse = lapack.dlauum(_inverse(factor), lower=1, overwrite_c=1)[0]
+        inverse = lapack.dlauum(triangle_inverse(factor), lower=1, overwrite_c=1)[0]
         diagonal = inverse.diagonal().copy()
         np.fill_diagonal(inverse, diagonal / 2)
         traces, pushed, own = np.zeros(count), np.zeros((count, *solved.shape)), np.zeros((count, n))
@@ -144,7 +144,7 @@ class Exact:
     def precision(self, values: Array) -> tuple[Array, Array]:
         """K^-1 Y and the diagonal of K^-1."""
         factor = self.factor(values)
-        inverse = _inverse(factor)
+        inverse = triangle_inverse(factor)
         return lapack.dpotrs(factor, self.patch.columns, lower=1)[0], np.einsum("ij,ij->j", inverse, inverse)
 
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:
@@ -163,7 +163,7 @@ class Exact:
             is_well_conditioned = (
                 n < min(count, THREADED) and values[-1] * self.patch.noise.min() > _WELL_CONDITIONED * left.max()
             )
-            whiten, triangle = (blas.dtrmm, _inverse(factor)) if is_well_conditioned else (blas.dtrsm, factor)
+            whiten, triangle = (blas.dtrmm, triangle_inverse(factor)) if is_well_conditioned else (blas.dtrsm, factor)
             for span in spans(count, max(_PREDICTED_ENTRIES // n, 512, n)):
                 cross = cross_covariance(self.model, values, self.patch.points, new[:, span]).T
                 columns[span] = blas.dgemm(1.0, cross, solved)
