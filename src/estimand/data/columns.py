@@ -12,7 +12,8 @@ from estimand.data.foreign import is_a
 from estimand.errors import DataError, NeedsMemoryError
 from estimand.numerics.types import Array
 
-_EXACT = 2.0**53
+# From here on, floats skip whole numbers.
+INEXACT = 2.0**53
 
 
 def is_missing(value: Any) -> bool:
@@ -78,7 +79,9 @@ def with_dates(values: Array) -> Array:
 
 def is_beyond_floats(values: Array) -> bool:
     """Whether some of these numbers are so large that neighbouring integers are one float."""
-    return bool(values.size) and bool(max(-float(np.fmin.reduce(values, None)), np.fmax.reduce(values, None)) >= _EXACT)
+    return bool(values.size) and bool(
+        max(-float(np.fmin.reduce(values, None)), np.fmax.reduce(values, None)) >= INEXACT
+    )
 
 
 def as_column(data: Any, what: str = "the data") -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_column, is_lazy, is_missing
+from estimand.data.columns import INEXACT, as_column, is_lazy, is_missing
 from estimand.data.foreign import is_a
 from estimand.data.frames import Frame, Labels, as_labels, compact, is_frame
 from estimand.data.parts import Derived, renumbered, used_as
@@ -19,8 +19,6 @@ from estimand.numerics.types import Array
 _STACK_VALUES = 1 << 16
 # A stack pads its groups by at most this factor, unless it is so small that padding costs less than another stack.
 _PADDING, _SMALL_STACK = 1.4, 1 << 13
-# From here on, floats skip whole numbers.
-_INEXACT = 2.0**53
 
 
 def hashed(keys: Sequence[Any]) -> Labels:
@@ -156,7 +154,7 @@ def in_group_order(codes: Array) -> Array:
 
 def _named(names: list[Hashable], *columns: Any) -> dict[Hashable, Any]:
     for column in columns:
-        if column.dtype.kind == "f" and np.any(np.isfinite(column) & (np.abs(column) >= _INEXACT)):
+        if column.dtype.kind == "f" and np.any(np.isfinite(column) & (np.abs(column) >= INEXACT)):
             raise DataError(
                 "the keys were read as floats, and are too long for floats to tell apart; store them as text"
             )

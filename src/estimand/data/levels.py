@@ -1,7 +1,7 @@
 """Count the levels of a column of labels or numbers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,12 @@ def in_order(levels: Any) -> list[Any]:
         raise DataError(f"the levels mix {kinds}; convert them to one type") from None
 
 
+def as_integers_if_whole(levels: Sequence[Any]) -> Sequence[Any]:
+    """A missing value turns a column of integers into floats."""
+    is_whole = all(isinstance(level, float) and level.is_integer() for level in levels)
+    return list(map(int, levels)) if is_whole else levels
+
+
 def _count_in_pieces(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     if isinstance(data, LazyCensored):
         raise DataError(NO_ORDER)
@@ -53,8 +59,7 @@ def _count_in_pieces(data: Any, weights: Any) -> tuple[dict[Any, float], int]:
     totals, missing = parts.fold(lambda counted, start: counted, _merge) or ({}, 0)
     if not totals:
         raise DataError("every row is missing or has no weight")
-    is_whole = all(isinstance(level, float) and level.is_integer() for level in totals)
-    return {int(level) if is_whole else level: totals[level] for level in in_order(totals)}, missing
+    return {level: totals[level] for level in as_integers_if_whole(in_order(totals))}, missing
 
 
 def _count_numbers(sample: Sample) -> tuple[dict[Any, float], int]:

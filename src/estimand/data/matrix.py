@@ -112,6 +112,19 @@ def chosen_names(names: Names, wanted: Names) -> Names:
     return wanted
 
 
+def with_names(values: Array, names: Names) -> Any:
+    """Rows, in a form that `es.fit` takes."""
+    return values if names is None else dict(zip(names, values.T, strict=True))
+
+
+def materialised(data: Any) -> Any:
+    """An iterator as a list, a list of records as a dict of columns, and a lazy Polars frame collected."""
+    data = list(data) if isinstance(data, Iterator) else data
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        return {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
+    return data.collect() if hasattr(type(data), "collect") else data
+
+
 def _stacked(columns: Sequence[Any], names: Names) -> Array:
     labels = [column_label(names, index) for index in range(len(columns))]
     numbers = [as_numbers(column, label) for column, label in zip(columns, labels, strict=True)]
@@ -135,13 +148,7 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
         data = data.as_columns()
     if is_lazy(data):
         raise needs_memory()
-    if isinstance(data, Iterator):
-        data = list(data)
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
-    if hasattr(type(data), "collect"):
-        data = data.collect()
-    if isinstance(data, Mapping):
+    if isinstance(data := materialised(data), Mapping):
         check_paired({"the data": data})
     labels = labels_of(data)
     if labels is None and wanted and hasattr(type(data), "columns") and all(isinstance(n, int) for n in wanted):
@@ -282,8 +289,7 @@ class Matrix:
         return np.zeros(self.width) if self.steps is None else self.steps**2 / 12
 
     def as_columns(self) -> Any:
-        """The values, in a form that `es.fit` takes."""
-        return self.values if self.names is None else dict(zip(self.names, self.values.T, strict=True))
+        return with_names(self.values, self.names)
 
     def weighted(self, sampling: bool) -> "Matrix":
         """With its weights taken as one kind."""
@@ -403,6 +409,9 @@ class Matrix:
 
     def refuse_infinite(self, block: Block) -> None:
         self.refuse(block, np.isinf(block.columns), "remove it, or mark it as missing with NaN")
+
+    def check_finite(self) -> None:
+        _ = self.has_gaps
 
     @cached_property
     def has_gaps(self) -> bool:

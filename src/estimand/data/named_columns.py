@@ -1,6 +1,6 @@
 """A table in any container as its columns by name, with their own types, for models that take labels too."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy
 from estimand.data.frames import Frame, is_frame
-from estimand.data.matrix import NEEDS_BOXES, Matrix, Names, as_names, chosen_names
+from estimand.data.matrix import NEEDS_BOXES, Matrix, Names, as_names, chosen_names, materialised
 from estimand.data.parts import column_names
 from estimand.data.source import check_fetchable
 from estimand.errors import DataError
@@ -20,7 +20,7 @@ def _fetched(data: Any, weights: Any, wanted: Names) -> tuple[Any, Any]:
         data = data[list(chosen_names(names, wanted) or ())]
     parts = Arguments(data, None, None, {"weights": weights}).parts()
     check_fetchable(len(parts), "a model for each column")
-    whole = Arguments.joined(parts.fold(lambda piece, start: [piece], list.__add__))
+    whole = Arguments.joined(parts.pieces())
     return whole.data, whole.options["weights"]
 
 
@@ -34,10 +34,7 @@ def named_columns(
         raise DataError(f"a table must be of exact values: {NEEDS_BOXES}")
     if isinstance(data, Matrix):
         data = data.fetched("a model for each column").as_columns()
-    data = list(data) if isinstance(data, Iterator) else data.collect() if hasattr(type(data), "collect") else data
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
-    if not is_frame(data):
+    if not is_frame(data := materialised(data)):
         rows = data if type(data) is np.ndarray else np.ma.filled(np.ma.asarray(data, dtype=object), np.nan)
         if rows.ndim != 2:
             raise DataError(f"the data must be a table with one row for each observation, not the shape {rows.shape}")

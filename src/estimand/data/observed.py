@@ -9,13 +9,11 @@ import numpy as np
 from estimand.data.cells import spaced_ranks
 from estimand.data.empirical import own_distribution
 from estimand.data.kaplan_meier import KaplanMeier
-from estimand.data.life_table import LifeTable, is_right_censored, life_table
+from estimand.data.life_table import LifeTable, is_right_censored
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import sketch, tabulate
 from estimand.numerics.types import Array
-
-__all__ = ["Observed", "are_lives", "life_table", "observed", "of_values", "spaced_ranks"]
 
 # A place with less than this share of a row is not drawn.
 _LEFTOVER = 1e-3
@@ -28,10 +26,16 @@ class Observed:
     lows: Array
     highs: Array
     shares: Array
+    # It is at least the number of places, since weights that are shares still stand for their rows.
     n: float
-    name: str = "data"
+    # The name of the estimate, where the rows are censored or truncated.
+    estimator: str | None = None
     # At each place, the number of exact values that would give the cdf as precisely, where it is less than `n`.
     worth: Array | None = None
+
+    @property
+    def name(self) -> str:
+        return "data" if self.estimator is None else f"data ({self.estimator})"
 
     @cached_property
     def _running(self) -> Array:
@@ -61,7 +65,7 @@ class Observed:
 
     def points(self) -> tuple[Array, Array, Array]:
         """Values with their plotting positions and worth: every row of short data, and the tails of long data."""
-        if self.name != "data":
+        if self.estimator is not None:
             chosen = np.flatnonzero(self.finite & (self.shares > _LEFTOVER / self.n))
             chosen = chosen[np.unique(spaced_ranks(len(chosen))).astype(int) - 1]
             worth = np.full(len(chosen), self.n) if self.worth is None else self.worth[chosen]
@@ -70,14 +74,9 @@ class Observed:
         return self.quantile(positions), positions, np.full(len(positions), self.n)
 
 
-def _size(n: float, places: int) -> float:
-    """Weights that are shares, and not frequencies, still stand for their rows."""
-    return max(n, places) if n < places else n
-
-
 def of_values(x: Array, weights: Array | None = None) -> Observed:
     values, totals = tabulate(x, weights)
-    return Observed(values, values, totals / totals.sum(), _size(totals.sum(), len(values)))
+    return Observed(values, values, totals / totals.sum(), max(totals.sum(), len(values)))
 
 
 def _from_sketch(sample: Sample) -> Observed:
@@ -88,7 +87,7 @@ def _from_sketch(sample: Sample) -> Observed:
     lows, highs = found.edges, np.r_[found.edges[1:], found.edges[-1]]
     # A value that is often tied has a bin of its own.
     highs = np.where(highs == np.nextafter(lows, np.inf), lows, highs)
-    return Observed(lows[shares > 0], highs[shares > 0], shares[shares > 0], _size(n, int(np.count_nonzero(shares))))
+    return Observed(lows[shares > 0], highs[shares > 0], shares[shares > 0], max(n, int(np.count_nonzero(shares))))
 
 
 def are_lives(rows: Rows) -> bool:
@@ -111,8 +110,8 @@ def observed(sample: Sample) -> Observed | None:
     if (own := own_distribution(sample)) is None:
         return None
     (lows, highs, weights), total, worth = own.estimate.cells, own.rows.frequencies.sum(), None
-    n = _size(total, len(lows))
+    n = max(total, len(lows))
     if isinstance(own.estimate, KaplanMeier):
         worth = np.minimum(np.r_[_worth(own.estimate.table, total) * n / total, n], n)[: len(lows)]
-    found = Observed(lows, highs, weights / weights.sum(), n, f"data ({own.estimate.name})", worth)
+    found = Observed(lows, highs, weights / weights.sum(), n, own.estimate.name, worth)
     return found if found.finite.any() else None

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from estimand.data.columns import is_beyond_floats
 from estimand.data.fold import LONG_BLOCK
 from estimand.data.parts import Use
 from estimand.errors import DataError
@@ -85,17 +86,12 @@ def _is_text(kind: Any) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _is_beyond_floats(column: Any) -> bool:
-    """Whether floats would merge some of these whole numbers, as they would 64-bit identifiers."""
-    return bool(np.any(np.abs(column.to_numpy(zero_copy_only=False)) >= 2.0**53))
-
-
 def plain(column: Any) -> Any:
     """Numbers as a NumPy array with NaN for nulls, and anything else as a pandas Series."""
     kind = column.type
     if pa.types.is_decimal(kind) or pa.types.is_null(kind) or (pa.types.is_boolean(kind) and column.null_count):
         column = column.cast(kind := pa.float64())
-    if column.null_count and pa.types.is_integer(kind) and _is_beyond_floats(column):
+    if column.null_count and pa.types.is_integer(kind) and is_beyond_floats(column.to_numpy(zero_copy_only=False)):
         return column.to_pandas(integer_object_nulls=True)
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return column.to_numpy(zero_copy_only=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from estimand.data.columns import is_beyond_floats
 from estimand.data.files import arrays, cells
 from estimand.data.files.options import CellError
 from estimand.data.files.spool import Kept, Spool
@@ -18,7 +19,6 @@ from estimand.errors import DataError
 
 Stored = Literal["empty", "numbers", "integers", "flags", "text"]
 
-_EXACT_FLOATS = 2.0**53
 # What measurements have, and codes do not: a fraction, or a word such as ND.
 _MEASURED = rf"(?i)[0-9][.,][0-9]|^\s*(?:{cells.NON_DETECT})\s*$"
 _TYPES = {
@@ -51,7 +51,7 @@ def _numbers(table: FileTable, index: int, spool: Spool) -> Part:
     for values, texts in zip(table.number_chunks(index), table.text_chunks(index), strict=True):
         part.is_whole = part.is_whole and bool(np.all(np.rint(values) == values))
         chunk = arrays.from_numpy(values)
-        if np.fmax.reduce(np.abs(values), initial=0.0) >= _EXACT_FLOATS:
+        if is_beyond_floats(values):
             # Identifiers that floats would merge.
             texts = pc.utf8_trim_whitespace(texts)
             try:

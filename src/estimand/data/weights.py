@@ -106,6 +106,10 @@ def weight_column(weights: Any, length: int) -> Array:
     return column
 
 
+def optional_weights(weights: Any, length: int) -> Array | None:
+    return None if weights is None else weight_column(weights, length)
+
+
 class Weighting(NamedTuple):
     """The kind of some rows' weights, and their sums as they were given. `norm` is the root of the sum of squares."""
 

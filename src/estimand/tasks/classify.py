@@ -169,7 +169,7 @@ class NeighbourClassifier(Classifier):
     # The weight of each class at each of the pooled points.
     votes: Array
 
-    def _tally(self, distances: Array, weights: Array, k: float) -> Array:
+    def _vote_shares(self, distances: Array, weights: Array, k: float) -> Array:
         """The share of each neighbour's weight that votes. Those tied for the last place share what is left of k."""
         radius = radius_holding(k, distances, weights)[:, None]
         inside, reached = distances < radius * (1 - TIE), distances <= radius * (1 + TIE)
@@ -178,7 +178,7 @@ class NeighbourClassifier(Classifier):
 
     def _log_densities(self, rows: Array) -> Array:
         def summarise(_: Array, distances: Array, which: Array) -> Array:
-            shares = self._tally(distances, self.pooled.weights[which], self.k)
+            shares = self._vote_shares(distances, self.pooled.weights[which], self.k)
             return np.transpose([np.einsum("ij,ij->i", shares, votes[which]) for votes in self.votes])
 
         logs, known = np.full((len(self.classes), len(rows)), np.nan), ~np.isnan(rows).any(axis=1)
@@ -201,7 +201,7 @@ class NeighbourClassifier(Classifier):
             votes[:, 0] -= truth * left_out[:, None]
             weights, scores = votes.sum(axis=2), []
             for k in choices:
-                odds = np.einsum("ij,ijk->ik", self._tally(distances, weights, k), votes) * lift
+                odds = np.einsum("ij,ijk->ik", self._vote_shares(distances, weights, k), votes) * lift
                 scores.append(np.square(np.nan_to_num(odds / odds.sum(axis=1, keepdims=True)) - truth).sum(axis=1))
             return np.transpose(scores)
 
@@ -372,9 +372,7 @@ def _class_fits(model: Any, classes: Array, members: list[Array], tied: str | No
 def _fit_class(model: Distribution, rows: Matrix) -> Any:
     if isinstance(model, Multivariate) and not isinstance(model, Nonparametric):
         return fit_model(honouring_steps(model, rows), rows)
-    x = rows.values
-    named = dict(zip(rows.names, x.T, strict=True)) if rows.names else x
-    return fit_model(model, x[:, 0] if rows.width == 1 else named, weights=rows.given_weights)
+    return fit_model(model, rows.values[:, 0] if rows.width == 1 else rows.as_columns(), weights=rows.given_weights)
 
 
 @np.errstate(all="ignore")

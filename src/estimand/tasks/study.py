@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.data.fold import spans
-from estimand.data.matrix import Scatter
 from estimand.data.weights import FrequencyWeights
 from estimand.errors import EstimationError
 from estimand.families import numerical
@@ -20,16 +19,16 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
-from estimand.methods.vectors.batches import scatter_rows
+from estimand.methods.vectors.batches import sigma_points
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.estimated import entry_of
+from estimand.results.estimated import Question, entry_of
 from estimand.results.intervals import check_replicates
 from estimand.results.replicas import STACK_VALUES
 from estimand.results.result import Heading, Measured, Part, Result, Table, check_level
 from estimand.tasks.study_estimators import StackEstimator, blank
-from estimand.tasks.study_quantities import Quantities, Question
+from estimand.tasks.study_quantities import Quantities
 
 # Quadrature points with a lower log probability add nothing to the information.
 _LEAST_LOG = -60.0
@@ -96,7 +95,7 @@ class Study(Result):
 def _ideal_rows(truth: Any) -> tuple[Array, Array] | None:
     """Weighted rows whose averages are the truth's, unless there are none or its support moves."""
     if isinstance(truth, MultivariateNormal):
-        return scatter_rows(Scatter(1.0, truth.mean, np.zeros(truth.dim), truth.cov), np.zeros(truth.dim))
+        return sigma_points(truth)
     parts = truth.components if isinstance(truth, Mixture) else [truth]
     if not isinstance(truth, Family) or any(p.irregular == "edge" for part in parts for p in part.declared.values()):
         return None

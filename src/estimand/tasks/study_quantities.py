@@ -1,6 +1,6 @@
 """What a study asks of each estimate: functions of a distribution, and the numbers in their answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,8 @@ import numpy as np
 from estimand.families.circular import nearest_turn
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
+from estimand.results.estimated import Question
 from estimand.results.result import entry_labels
-
-Question = Callable[[Any], Any]
 
 
 def _usual_questions(truth: Any) -> dict[str, Question]:

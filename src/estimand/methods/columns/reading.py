@@ -11,7 +11,7 @@ from estimand.data.arguments import Arguments, rows_of
 from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, refuse_first
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_ordered, no_column
-from estimand.data.levels import in_order
+from estimand.data.levels import as_integers_if_whole, in_order
 from estimand.data.matrix import Matrix, as_names
 from estimand.data.named_columns import named_columns
 from estimand.data.reading import read_matrix
@@ -118,8 +118,7 @@ def _with_levels(margin: Categorical, name: Hashable, column: Any) -> tuple[Cate
     labels = as_labels(column, f"column {name!r}")
     if margin.levels is None:
         levels = labels.present() if is_ordered(column) else in_order(labels.present())
-        is_whole = all(isinstance(level, float) and level.is_integer() for level in levels)
-        margin = margin.replace(levels=list(map(int, levels)) if is_whole else levels)
+        margin = margin.replace(levels=as_integers_if_whole(levels))
     codes = codes_of(labels, margin.levels)
     if (unknown := np.flatnonzero(codes < 0)).size:
         row, listed = int(unknown[0]), f"{list(margin.levels)!r:.80}"
@@ -178,7 +177,7 @@ def read_columns(
     matrix = read_matrix(np.array(numbers, float).T, weights, as_names(margins))
     if isinstance(data, Matrix):
         matrix = replace(matrix, weights=data.weights, weighting=data.weighting)
-    _ = matrix.has_gaps  # which refuses an infinite entry
+    matrix.check_finite()
     for name, values in zip(margins, matrix.values.T, strict=True):
         if not (~np.isnan(values) @ matrix.frequencies):
             raise DataError(f"column {name!r} has no values; leave it out")

@@ -165,10 +165,6 @@ class ColumnsFit(WithoutRows, TableFit):
     def _sandwich(self) -> None:
         """`cov` allows for sampling weights already."""
 
-    @property
-    def _surface_short_of_limit(self) -> Any:
-        return self._surface
-
     def _short_of_limit(self, limit: Any) -> Any:
         return limit
 

@@ -11,19 +11,11 @@ from estimand.data.rows import Kind, Term
 from estimand.engine.likelihood import Likelihood
 from estimand.engine.programs import Programs, log_probability
 from estimand.families.family import Family
-from estimand.methods.mixture.space import shares
+from estimand.methods.mixture.space import shares, stick_log_weights
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
 from estimand.numerics.program import Program
 from estimand.numerics.types import Array, Value
-
-
-def log_weights(sticks: Array) -> Array:
-    """From the log odds of the sticks, along the last axis."""
-    logs, log_rests = np.zeros((*sticks.shape[:-1], sticks.shape[-1] + 1)), -np.logaddexp(0.0, sticks)
-    logs[..., 1:] = log_rests.cumsum(axis=-1)
-    logs[..., :-1] += sticks + log_rests
-    return logs
 
 
 @functools.lru_cache(maxsize=128)
@@ -57,7 +49,7 @@ class AlikeLikelihood(Likelihood):
         sticks, own = point[: k - 1], np.empty((k, 1 + size + size * size, len(weights)))
         for index, part in enumerate(program(point[k - 1 :].reshape(k, size).T[..., None])):
             own[:, index] = part
-        responsibilities, logs = shares(own[:, 0] + log_weights(sticks)[:, None])
+        responsibilities, logs = shares(own[:, 0] + stick_log_weights(sticks)[:, None])
         slopes, counts, taken = own[:, 1 : size + 1], responsibilities * weights, special.expit(sticks)
         by_stick = np.eye(k, k - 1) - np.tri(k, k - 1) * taken
         scores = np.concatenate([by_stick.T @ responsibilities, *(slopes * responsibilities[:, None])])

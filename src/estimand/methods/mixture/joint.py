@@ -35,7 +35,7 @@ from estimand.methods.mixture.search import (
     no_sensible_optimum,
     stable_order,
 )
-from estimand.methods.mixture.subsample import POOL_ROWS, by_component, pool_with_worst, subsample
+from estimand.methods.mixture.subsample import POOL_ROWS, WORTH_SAMPLING, by_component, pool_with_worst, subsample
 from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -53,8 +53,8 @@ UNDERSTATED = 10
 _MANY_ROUNDED = 32
 # A spread below this share of the centre is only rounding.
 _ROUNDING = 1e-14
-# A subsample saves nothing unless the table has the first multiple of its rows, nor a second one short of the next.
-_WORTH_SAMPLING, _WORTH_RESAMPLING = 1.5, 4
+# A second subsample saves nothing unless the table has this multiple of its rows.
+_WORTH_RESAMPLING = 4
 # A component seems redundant if it holds less than this of a row, or its relative shares are this near another's.
 _EMPTY, _ALIKE = 1e-2, 0.05
 
@@ -156,7 +156,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
 
     @property
     def _is_whole(self) -> bool:
-        return len(self._matrix) <= _WORTH_SAMPLING * self._size
+        return len(self._matrix) <= WORTH_SAMPLING * self._size
 
     def _cloud(self, rows: Matrix | None = None) -> Cloud:
         """Of the searched rows, or of another sample."""
@@ -176,7 +176,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
         space, options, most = self._space, self._options, max(POOL_ROWS, int(_MOST_SEARCHED * len(self._matrix)))
 
         def can_widen() -> bool:
-            return not (self._is_whole or options.is_brief) and _WORTH_SAMPLING * self._size < most
+            return not (self._is_whole or options.is_brief) and WORTH_SAMPLING * self._size < most
 
         search = Multistart(space.on(self._rows), self._cloud(), self._rng, self._is_whole, options.is_candidate)
         costly = not space.has_cheap_gradients
@@ -236,9 +236,7 @@ class _JointSearch(MixtureSearch[Array, JointSolution]):
     def _leading_starts(self) -> Iterator[Array]:
         if (start := self._options.start) is not None:
             check_start(self._model, start)
-            if start.dim != self._space.width:
-                raise DataError(f"start has {start.dim} dimensions, but the data has {self._space.width} columns")
-            yield self._space.point_of(start)
+            yield self._space.point_of_start(start)
             return
         if self._options.is_brief and self._options.guess is not None:
             yield self._space.point_of(self._options.guess)

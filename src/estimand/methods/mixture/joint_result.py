@@ -11,6 +11,7 @@ from estimand.data.matrix import Block, Matrix
 from estimand.errors import DataError
 from estimand.families.multivariate.columns import Independent
 from estimand.methods.columns.tables import class_profiles
+from estimand.methods.incomplete_rows import lacking_rule
 from estimand.methods.mixture.joint import JointSolution, solve_joint
 from estimand.methods.mixture.joint_space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
@@ -51,7 +52,7 @@ class JointMixtureFit(MixtureResult, TableFit):
         self.start = options.start
         if options.guess is not None:  # it is for these rows only
             options = options._replace(guess=None, is_brief=False)
-        self.trace, self._options, self._lacking = np.array(solution.trace), options, JointSpace.lacking(solution.model)
+        self.trace, self._options, self._lacking = np.array(solution.trace), options, lacking_rule(solution.model)
         TableFit.__init__(self, model, matrix, solution)
         if any(part.priors for part in solution.model.components):
             self.estimator = Estimator.POSTERIOR_MODE
@@ -75,13 +76,7 @@ class JointMixtureFit(MixtureResult, TableFit):
 
     def _em_space(self) -> tuple[Any, Callable[[Any], Array], Callable[[Array], Any]]:
         space = self._space.on(self._space.usable(self._fitted_model, self._rows().fetched()))
-
-        def point_of(dist: Any) -> Array:
-            if dist.dim != space.width:
-                raise DataError(f"start has {dist.dim} dimensions, but the data has {space.width} columns")
-            return space.point_of(dist)
-
-        return space, point_of, space.dist
+        return space, space.point_of_start, space.dist
 
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
         return getattr(dist.components[index], name)

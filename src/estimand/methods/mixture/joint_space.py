@@ -10,9 +10,9 @@ import numpy as np
 
 from estimand.data.matrix import Block, Matrix
 from estimand.errors import DataError
-from estimand.families.family import Family
 from estimand.families.flat import dirichlet_alpha
 from estimand.families.mixture import JointMixture
+from estimand.methods.incomplete_rows import lacking_rule
 from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.space import MixtureSpace
 from estimand.model.transforms import Shares
@@ -58,17 +58,8 @@ class JointSpace(MixtureSpace):
         self._odds = 0 if self._held_weights is not None else self._shares.size
 
     @staticmethod
-    def lacking(model: Any) -> Any:
-        """The rows that are left out lack `np.all` of their entries, or `np.any` if the components need them all."""
-        return (
-            np.all
-            if all(isinstance(part, Family) or part.uses_incomplete_rows for part in model.components)
-            else np.any
-        )
-
-    @classmethod
-    def usable(cls, model: Any, matrix: Matrix) -> Matrix:
-        usable = matrix.where(functools.partial(_has_entries, cls.lacking(model))) if matrix.has_gaps else matrix
+    def usable(model: Any, matrix: Matrix) -> Matrix:
+        usable = matrix.where(functools.partial(_has_entries, lacking_rule(model))) if matrix.has_gaps else matrix
         if not len(usable) or not usable.total_weight:
             raise DataError("every row has missing entries")
         return usable
@@ -112,6 +103,12 @@ class JointSpace(MixtureSpace):
 
     def point_of(self, dist: Any) -> Array:
         raise NotImplementedError
+
+    def point_of_start(self, start: Any) -> Array:
+        """Of a mixture that the user gave."""
+        if start.dim != self.width:
+            raise DataError(f"start has {start.dim} dimensions, but the data has {self.width} columns")
+        return self.point_of(start)
 
     def steps(self, point: Array) -> Array:
         """About a standard error in each coordinate, or infinity for one that is at the end of its range."""

@@ -14,9 +14,10 @@ from estimand.families.family import Family
 from estimand.families.flat import sticks
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
-from estimand.methods.mixture.labels import Relabelling, stick_priors, weights_of
+from estimand.methods.mixture.labels import Relabelling, stick_priors
 from estimand.methods.mixture.result import by_reported_name
 from estimand.methods.mixture.search import kinds_of
+from estimand.methods.mixture.space import stick_log_weights
 from estimand.methods.vectors.problem import roles
 from estimand.methods.vectors.stacked import MATRICES, Pattern, elliptical_logs, precision_in, within_floats
 from estimand.model.chart import Chart
@@ -84,7 +85,7 @@ class JointMixtureTarget(Target):
 
     def _log_weights(self, points: Array) -> Array:
         if self._sticks:
-            return weights_of(points[:, : len(self._sticks)])
+            return stick_log_weights(points[:, : len(self._sticks)])
         return np.log(np.tile([1.0] if self._model.k == 1 else self._model.weights, (len(points), 1)))
 
     def _of_block(self, points: Array) -> Array:

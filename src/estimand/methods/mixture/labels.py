@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from estimand.families.bounded import Beta
+from estimand.methods.mixture.space import stick_log_weights
 from estimand.numerics.peaks import Mode
-from estimand.numerics.special import softplus
 from estimand.numerics.types import Array
 
 _MOST_ORDERS = 24
@@ -23,13 +23,6 @@ def stick_priors(model: Any) -> dict[str, Beta]:
             f"the prior on the weights must be a Dirichlet with {model.k} alphas, not {model.weights!r:.60}"
         )
     return {f"stick[{j}]": Beta(alpha[j], alpha[j + 1 :].sum()) for j in range(model.k - 1)}
-
-
-def weights_of(log_odds: Array) -> Array:
-    """The logs of the weights, from those of the sticks' odds along the last axis."""
-    edge = np.zeros((*log_odds.shape[:-1], 1))
-    taken = np.concatenate([softplus(-log_odds), edge], axis=-1)
-    return -taken - np.concatenate([edge, np.cumsum(softplus(log_odds), axis=-1)], axis=-1)
 
 
 def _grouped(kinds: Sequence[Any]) -> list[list[int]]:
@@ -52,7 +45,7 @@ class Relabelling:
     def _traits(self, points: Array, group: list[int]) -> Array:
         """What can tell its components apart, as (points, components, traits)."""
         own = points[:, np.array([self._places[j] for j in group], int)]
-        return np.dstack([own, weights_of(points[:, self._sticks])[:, group]]) if self._sticks else own
+        return np.dstack([own, stick_log_weights(points[:, self._sticks])[:, group]]) if self._sticks else own
 
     def _reordered(self, points: Array, order: Array, groups: Sequence[list[int]]) -> Array:
         found, moved = points.copy(), np.flatnonzero((order != np.arange(order.shape[1])).any(axis=1))
@@ -61,7 +54,7 @@ class Relabelling:
             taken = places[np.searchsorted(group, order[moved][:, group])]
             found[moved[:, None, None], places] = points[moved[:, None, None], taken]
         if self._sticks:
-            logs = np.take_along_axis(weights_of(points[moved][:, self._sticks]), order[moved], 1)
+            logs = np.take_along_axis(stick_log_weights(points[moved][:, self._sticks]), order[moved], 1)
             rest = np.logaddexp.accumulate(logs[:, :0:-1], axis=1)[:, ::-1]
             found[moved[:, None], self._sticks] = logs[:, :-1] - rest
         return found

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimand.engine.em import Climbers
-from estimand.methods.mixture.cloud import Cloud, is_sensible
+from estimand.methods.mixture.cloud import Cloud, is_sensible, likeness
 from estimand.methods.mixture.moves import random_starts, splits
 from estimand.methods.mixture.space import MixtureSpace
 from estimand.numerics.seeds import own_rng
@@ -30,8 +30,8 @@ def with_rivals(space: MixtureSpace, cloud: Cloud, best: Array) -> list[Array]:
     order = np.argsort(-climbers.values)[: np.count_nonzero(climbers.values > height - _NEGLIGIBLE)]
     shares = space.responsibilities(points := np.vstack([best, climbers.points[order]]))
     # Two optima can be equally likely, so they are told apart by how they divide the rows.
-    roots, kept = np.sqrt(shares * cloud.weights / (shares @ cloud.weights)[..., None]), [0]
+    kept = [0]
     for index in np.flatnonzero(is_sensible(cloud, shares)).tolist():
-        if (roots[kept] @ roots[index].T).max(axis=-1).min(axis=-1).max() < _ALIKE:
+        if likeness(shares[kept], shares[index], cloud.weights).max() < _ALIKE:
             kept.append(index)
     return list(points[kept[: 1 + _MOST_RIVALS]])

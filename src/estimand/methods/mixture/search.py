@@ -87,12 +87,8 @@ class MixtureSearch(Search[Start, Found]):
         Where every climb has `collapsed`, they rose without bound, and any mixture of several components will do. A
         single one, stretched over an outlier or tied values, would be no answer to a question about several.
         """
-        model, options, parts, found = (
-            self._model,
-            self._options._replace(start=None, guess=None),
-            self._model.components,
-            [],
-        )
+        model, options = self._model, self._options._replace(start=None, guess=None)
+        parts, found = model.components, []
         for rest in dict.fromkeys(parts[:j] + parts[j + 1 :] for j in range(model.k)) if model.weights is None else ():
             with suppress(DataError, EstimationError):
                 found += [self._solve_other(model.replace(components=rest), options)] if rest else []

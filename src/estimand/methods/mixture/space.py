@@ -28,3 +28,11 @@ def shares(log_joint: Array) -> tuple[Array, Array]:
     total = log_joint.sum(axis=-2, keepdims=True)
     log_joint *= 1 / total
     return log_joint, (np.log(total) + top)[..., 0, :]
+
+
+def stick_log_weights(sticks: Array) -> Array:
+    """The logs of the weights, from the log odds of their sticks, along the last axis."""
+    logs, log_rests = np.zeros((*sticks.shape[:-1], sticks.shape[-1] + 1)), -np.logaddexp(0.0, sticks)
+    logs[..., 1:] = log_rests.cumsum(axis=-1)
+    logs[..., :-1] += sticks + log_rests
+    return logs

@@ -9,6 +9,8 @@ from estimand.methods.mixture.moves import squared_distances
 from estimand.numerics.types import Array
 
 POOL_ROWS = 12_000
+# A subsample saves nothing unless the table has this multiple of its rows.
+WORTH_SAMPLING = 1.5
 # The least likely rows of all that are added to a random pool. A distant cluster needs only some of its rows there.
 _WORST_ROWS = 500
 
@@ -36,7 +38,7 @@ def subsample(matrix: Matrix, size: int, k: int, rng: np.random.Generator) -> tu
     centre = weights @ (values if gaps is None else np.where(gaps, 0.0, values)) / seen
     squares = np.square(values - centre if gaps is None else np.where(gaps, 0.0, values - centre))
     scale = np.sqrt(weights @ squares / seen)
-    if len(pool) <= 1.5 * size:
+    if len(pool) <= WORTH_SAMPLING * size:
         return Matrix(values, pool.weights, matrix.names), centre, scale
     standard = np.nan_to_num((values - centre) / np.where(scale > 0, scale, 1.0))
     cells = _cells(np.ascontiguousarray(standard.T), weights, 3 * k, rng)

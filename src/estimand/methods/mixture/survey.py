@@ -16,7 +16,7 @@ from estimand.methods.mixture.gaussian_space import GaussianSpace
 from estimand.methods.mixture.joint import checked_scale, cloud_of
 from estimand.methods.mixture.moves import grown, random_starts, with_another, without
 from estimand.methods.mixture.multistart import CHANCE
-from estimand.methods.mixture.subsample import subsample
+from estimand.methods.mixture.subsample import WORTH_SAMPLING, subsample
 from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -115,7 +115,7 @@ class MixtureSurvey:
         self._rows, centre, scale = subsample(matrix, size, most, self._rng)
         scale = checked_scale(single, matrix, self._rows, centre, scale)
         self._table, self._most = (matrix, centre, scale, matrix.has_gaps), most
-        self.is_whole = len(matrix) <= 1.5 * size
+        self.is_whole = len(matrix) <= WORTH_SAMPLING * size
         self._cloud = cloud_of(single, self._rows, centre, scale, self.is_whole, matrix.steps)
         # How many rows each of these stands for.
         self._scale = 1.0 if self.is_whole else max(matrix.total_weight / len(self._rows), 1.0)

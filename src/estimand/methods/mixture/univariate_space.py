@@ -23,13 +23,12 @@ from estimand.families.family import Family
 from estimand.families.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
-from estimand.methods.mixture.alike import log_weights
 from estimand.methods.mixture.cloud import Cloud
 from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.multistart import Multistart
 from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import REAL_GAIN
-from estimand.methods.mixture.space import shares
+from estimand.methods.mixture.space import shares, stick_log_weights
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Taylor
@@ -145,7 +144,7 @@ class UnivariateSpace:
         if self.stacked:
             lone: Any = self.component.member(self._by_component(points).T[..., None])
             logs = np.hstack([self._own_logs(lone.mixture, lone.mixture.components[0], term) for term in self._terms])
-            return logs.reshape(len(points), self.k, -1) + log_weights(points[:, : self.k - 1])[..., None]
+            return logs.reshape(len(points), self.k, -1) + stick_log_weights(points[:, : self.k - 1])[..., None]
         member = self.likelihood.member(points.T[..., None])
         joint, start = np.empty((len(points), self.k, len(self._weights))), 0
         for term in self._terms:

@@ -1,7 +1,7 @@
 """A table as the batches that the likelihood works on: centred, and grouped by their gaps."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def _median(values: Array, weights: Array) -> float:
 
 
 def _rough(matrix: Matrix, weights: Array) -> tuple[Array, Array]:
-    matrix.fold(matrix.refuse_infinite, lambda *_: None)
+    matrix.check_finite()
     origin, scale = np.empty((2, matrix.width))
     stride = 1 + len(matrix) // _PILOT_ROWS
     for index, column in enumerate(matrix.values.T):
@@ -124,6 +124,11 @@ def scatter_rows(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
     return rows, np.full(len(rows), scatter.n / len(rows))
 
 
+def sigma_points(normal: Any) -> tuple[Array, Array]:
+    """Rows with a Normal's mean and covariance, and their weights, which add up to one."""
+    return scatter_rows(Scatter(1.0, normal.mean, np.zeros(normal.dim), normal.cov), np.zeros(normal.dim))
+
+
 def every_row(matrix: Matrix) -> Batches:
     weights = matrix.frequencies
     return Batches.of(matrix.values, weights, *_rough(matrix, weights))
@@ -141,7 +146,7 @@ def condensed(matrix: Matrix) -> Batches:
     origin = np.nan_to_num(matrix.fold(lambda b: np.fmin.reduce(b.columns, axis=1), np.fmax), posinf=0, neginf=0)
 
     def summarise(piece: Matrix) -> Matrix:
-        piece.fold(piece.refuse_infinite, lambda *_: None)
+        piece.check_finite()
         return condensed_rows(piece, origin)
 
     def merge(a: Matrix, b: Matrix) -> Matrix:

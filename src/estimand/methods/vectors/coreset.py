@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.coreset import LARGEST, Coreset
-from estimand.data.matrix import Matrix, Names
+from estimand.data.matrix import Matrix, Names, with_names
 from estimand.data.rows import Rows
 from estimand.data.weights import FrequencyWeights
 from estimand.errors import DataError, EstimationError
@@ -20,8 +20,7 @@ _NOTICEABLE = 1.02
 
 
 def _fit(model: Distribution, coreset: Coreset, names: Names, **options: Any) -> Any:
-    table = coreset.x.T if names is None else dict(zip(names, coreset.x, strict=True))
-    return fit_model(model, table, weights=FrequencyWeights(coreset.weights), **options)
+    return fit_model(model, with_names(coreset.x.T, names), weights=FrequencyWeights(coreset.weights), **options)
 
 
 def widening(coreset: Coreset, found: Fit[Any], names: Names) -> float:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.cells import spaced_ranks
 from estimand.data.censoring import Censoring, censored_sides, censoring_of
-from estimand.data.observed import Observed, observed, spaced_ranks
+from estimand.data.observed import Observed, observed
 from estimand.data.sample import Sample
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family

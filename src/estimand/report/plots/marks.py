@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.cells import spaced_ranks
 from estimand.data.censoring import censored_sides
-from estimand.data.observed import spaced_ranks
 from estimand.data.rows import Rows
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from estimand.data.cells import spaced_ranks
 from estimand.data.columns import is_number
-from estimand.data.observed import spaced_ranks
 from estimand.families import papers
 from estimand.families.family import Family
 from estimand.numerics.types import Array

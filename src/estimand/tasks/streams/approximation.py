@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import is_table
+from estimand.data.matrix import is_table, with_names
 from estimand.data.rows import Rows
 from estimand.engine.programs import programs_for
 from estimand.engine.together import is_parametric
@@ -113,7 +113,7 @@ class RobbinsMonro(Stepper, Buffered):
 
     def _first_fit(self, rows: Rows) -> Any:
         memory: Any = self._memory
-        found = fit_model(self.model, memory._named(rows.x.T) if rows.x.ndim > 1 else rows.x)
+        found = fit_model(self.model, with_names(rows.x.T, memory.names) if rows.x.ndim > 1 else rows.x)
         if found.at_limit:
             raise EstimationError(f"the rows so far do not show {self.model.k} components. {found.notes[0]}")
         return Mixture(list(found.dist.components), found.dist.weights)

@@ -15,12 +15,12 @@ from estimand.data.grid import Readings
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
-from estimand.data.reading import read_sample
+from estimand.data.reading import read_resolution
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, is_whole, missing_rows, read_window
 from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
-from estimand.data.weights import weight_column
+from estimand.data.weights import optional_weights
 from estimand.engine.checks import check_support, known_bounds
 from estimand.engine.likelihood import Problem
 from estimand.engine.together import Solutions, is_parametric, solve_summaries
@@ -75,7 +75,7 @@ class ColumnMemory(Memory):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
         self._family.require_settings()
         self._window = None if truncated is None else read_window(truncated, 1)
-        self._resolution = read_sample([0.0], resolution=resolution).resolution
+        self._resolution = read_resolution(resolution)
         rounded = resolution is not None and not self._family.support.whole
         statistics = self._family.sufficient_statistics() if parametric and not rounded else ()
         self._statistics: Any = statistics if all(hasattr(s, "merge") for s in statistics) else ()
@@ -119,7 +119,7 @@ class ColumnMemory(Memory):
             rows = Rows(data.lower, None if np.array_equal(data.lower, data.upper, equal_nan=True) else data.upper)
         else:
             rows = Rows(as_numbers(data))
-        return self, replace(rows, weights=None if weights is None else weight_column(weights, len(rows)))
+        return self, replace(rows, weights=optional_weights(weights, len(rows)))
 
     def missing(self, rows: Rows) -> Any:
         return missing_rows(rows)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.matrix import Scatter
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.weights import FrequencyWeights
@@ -21,7 +20,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.methods.fit import fit_model
-from estimand.methods.vectors.batches import scatter_rows
+from estimand.methods.vectors.batches import sigma_points
 from estimand.tasks.streams.buffer import joined
 
 # The weights are scaled to add up to this, so that the search's tolerance is far below the size of a step.
@@ -37,7 +36,7 @@ _TIED = {"sd", "variance", "sdlog", "cov"}
 def stand_ins(dist: Any, weight: float) -> Rows:
     """Weighted rows whose averages are those of `dist`."""
     if isinstance(dist, MultivariateNormal):
-        points, weights = scatter_rows(Scatter(1.0, dist.mean, np.zeros(dist.dim), dist.cov), np.zeros(dist.dim))
+        points, weights = sigma_points(dist)
         return Rows(points.T, weights=weight * weights)
     if dist.circular:
         x = (dist.mean + np.arange(-64, 64) * min(dist.period / 128, dist.sd / 4)) % dist.period

@@ -9,13 +9,13 @@ import numpy as np
 from estimand.data.columns import as_column, is_missing
 from estimand.data.coreset import LARGEST, Coreset
 from estimand.data.levels import count_levels
-from estimand.data.matrix import Matrix, Names, Scatter, as_table
+from estimand.data.matrix import Matrix, Names, Scatter, as_table, with_names
 from estimand.data.reading import read_matrix
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
-from estimand.data.weights import FrequencyWeights, Weighting, weight_column
+from estimand.data.weights import FrequencyWeights, Weighting, optional_weights
 from estimand.engine.checks import check_support
 from estimand.engine.likelihood import Problem
 from estimand.errors import DataError
@@ -27,6 +27,7 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.categorical import align
+from estimand.methods.incomplete_rows import lacking_rule
 from estimand.methods.vectors.alphas import HUGE_COUNT, solve_counts, solve_dirichlet
 from estimand.methods.vectors.batches import condensed_rows, scatter_rows
 from estimand.methods.vectors.compositions import composition_fit
@@ -36,10 +37,6 @@ from estimand.numerics.types import Array
 from estimand.tasks.streams.memory import Memory, State, nothing
 
 _ELLIPTICAL = MultivariateNormal | MultivariateT
-
-
-def _checked_weights(weights: Any, length: int) -> Array | None:
-    return None if weights is None else weight_column(weights, length)
 
 
 class LabelMemory(Memory):
@@ -63,7 +60,7 @@ class LabelMemory(Memory):
         labels = labels if labels.dtype.kind in "iuf" else labels.astype(object)
         first = next((label for label in labels if not is_missing(label)), None)
         settled = self if first is None else self.agreed_with(LabelMemory(self.model, isinstance(first, str)))
-        return settled, Rows(labels, weights=_checked_weights(weights, len(labels)))
+        return settled, Rows(labels, weights=optional_weights(weights, len(labels)))
 
     def missing(self, rows: Rows) -> Array:
         absent = np.array(list(map(is_missing, rows.x)), bool) if rows.x.dtype.kind == "O" else np.isnan(rows.x)
@@ -104,8 +101,7 @@ class TableMemory(Memory):
         self.model, self.names = model, names or getattr(model, "names", None)
         self.width: Any = width or getattr(model, "dim", None)
         self._parts = getattr(model, "components", [model])
-        # As in `fit`, a row is left out if it lacks all of its entries, or for shares and counts, any.
-        self._lacking: Any = np.all if all(isinstance(part, _ELLIPTICAL | Family) for part in self._parts) else np.any
+        self._lacking = lacking_rule(model)
 
     @property
     def columns(self) -> Any:
@@ -127,7 +123,7 @@ class TableMemory(Memory):
             return self, Rows(np.empty((self.width or 0, 0)))
         matrix = read_matrix(np.atleast_2d(values), None, None, self.width)
         settled = self if self.width and (self.names or not names) else type(self)(self.model, names, matrix.width)
-        return settled, Rows(matrix.values.T, weights=_checked_weights(weights, len(matrix)))
+        return settled, Rows(matrix.values.T, weights=optional_weights(weights, len(matrix)))
 
     def missing(self, rows: Rows) -> Array:
         return self._lacking(np.isnan(rows.x), axis=0) | np.isnan(rows.frequencies)
@@ -151,9 +147,6 @@ class TableMemory(Memory):
         if self.width and other.width and (self.width, self.names) != (other.width, other.names):
             raise ValueError("streams merge only if they have the same columns, in the same order")
         return self if self.width else other
-
-    def _named(self, table: Array) -> Any:
-        return table if self.names is None else dict(zip(self.names, table.T, strict=True))
 
     def _placeholder(self, state: State) -> Matrix:
         """A table with the right columns and weight, for a fitter that is given its statistics."""
@@ -186,7 +179,6 @@ class NormalMemory(TableMemory):
     def _summarise(self, matrix: Matrix) -> State:
         scatter, gapped = matrix.scatter(self.model.covariance != "full"), np.zeros(0, int)
         if matrix.has_gaps:
-            matrix.fold(matrix.refuse_infinite, lambda *_: None)
             lacking = np.isnan(matrix.values).sum(axis=1)
             gapped = np.flatnonzero((lacking > 0) & (lacking < self.width) & (matrix.frequencies > 0))
         state = _with_gaps(scatter, matrix.take(gapped), len(gapped) > 0)
@@ -213,7 +205,7 @@ class NormalMemory(TableMemory):
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
         complete = [scatter_rows(self._scatter(state), np.zeros(self.width))] if state["complete"] else []
         rows, weights = map(np.concatenate, zip(*complete, (state["x"].T, state["weights"]), strict=True))
-        return self._named(rows), {"weights": FrequencyWeights(weights)}
+        return with_names(rows, self.names), {"weights": FrequencyWeights(weights)}
 
 
 def _with_gaps(scatter: Scatter, gapped: Matrix, condense: bool) -> State:
@@ -303,7 +295,7 @@ class RowsMemory(TableMemory):
         return _coreset(a).merge(_coreset(b))._asdict()
 
     def arguments(self, state: State) -> tuple[Any, dict[str, Any]]:
-        return self._named(state["x"].T), {"weights": FrequencyWeights(state["weights"])}
+        return with_names(state["x"].T, self.names), {"weights": FrequencyWeights(state["weights"])}
 
     def as_rows(self, state: State) -> Matrix:
         return Matrix(state["x"].T, state["weights"], self.names)
