@@ -136,3 +136,13 @@ def test_a_line_and_many_columns_match_brute_force(dim, most):
     volumes = np.pi ** (dim / 2) / math.gamma(dim / 2 + 1) * radii**dim
     found = es.fit(es.KNN(9, scale=1), rows, weights=counts).dist.pdf(at)
     np.testing.assert_allclose(found, 9 / counts.sum() / volumes, rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_row_with_no_label_does_not_count_in_a_score(classes, dtype):
+    x, labels = classes
+    rule, partial = es.classifier(es.MultivariateNormal(), x, labels), pd.Series(labels, dtype=dtype)
+    partial[:100] = None
+    assert rule.score(x, partial) == np.mean(rule.predict(x[100:]) == labels[100:])
+    with pytest.raises(es.DataError, match="no row has a label"):
+        rule.score(x[:100], partial[:100])

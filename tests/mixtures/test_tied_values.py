@@ -119,3 +119,12 @@ def test_a_clear_verdict_takes_few_simulations():
     for rows, kind in ((x, "fits"), (np.exp(x), "none")):
         verdict = es.select(rows, [MVN()]).verdict
         assert (verdict.kind, verdict.test.method.split()[0]) == (kind, "59")
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_default_density_counts_sampling_weights_by_their_effective_number(scale):
+    x, weights = IRIS[:, :2] @ [[1, 0, 1], [0, 1, 1]] + RNG(0).normal(size=(150, 1)) * [1, 1, 2], RNG(1).random(150)
+    with pytest.warns(UserWarning, match="correlations are left out"):
+        found = DensityEstimator().fit(x, sample_weight=scale * weights).dist_.bandwidth.diagonal()
+    variances, n = np.cov(x.T, aweights=weights, bias=True).diagonal(), weights.sum() ** 2 / (weights @ weights)
+    assert found == pytest.approx(variances * n ** (-2 / 7))

@@ -292,3 +292,10 @@ def test_trials_given_row_by_row_follow_a_mixture_to_its_limit():
     fit = es.fit(es.ZeroInflated(es.Binomial(n=n)), x)
     assert fit.at_limit
     assert fit.loglik == pytest.approx(stats.binom.logpmf(x, n, x.sum() / n.sum()).sum())
+
+
+def test_a_pickle_keeps_the_choice_of_k():
+    fit = es.fit(es.Mixture(es.Normal(), k=range(1, 3)), X)
+    loaded = pickle.loads(pickle.dumps(fit))
+    assert (str(loaded), loaded.ranking.names) == (str(fit), ["k=2", "k=1"])
+    assert loaded.ranking.best is loaded

@@ -415,3 +415,11 @@ def test_a_long_batch_is_binned_well_even_if_its_sources_take_turns(sources):
 def test_a_curve_is_pointed_to_scans():
     with pytest.raises(TypeError, match=r"es\.scan"):
         es.Online(lambda x, a: a * x)
+
+
+def test_a_pair_of_limits_may_be_an_array():
+    rng, limits = np.random.default_rng(0), np.array([-1.0, 4.0])
+    x = es.Truncated(es.Normal(1, 1), *limits).sample(200, rng)
+    found = es.Online(es.Normal(), truncated=limits).update(x).fit()
+    assert distance(found, es.fit(es.Normal(), x, truncated=(-1, 4))) < 1e-4
+    assert es.find_root(lambda at: at - 1, 0.0, bounds=limits, calls=400).value == pytest.approx(1, abs=1e-3)

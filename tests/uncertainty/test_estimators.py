@@ -155,3 +155,9 @@ def test_study_of_lmoments():
     study = es.study(es.Gumbel(0, 1), 10, "lmoments", replicates=40)
     scale = study.findings[1]
     assert abs(scale.bias) < 3.5 * scale.bias_error and scale.coverage > 0.8
+
+
+def test_a_study_takes_a_family_by_its_class_and_says_its_level():
+    found = es.study(es.Normal(0, 1), 10, {"class": es.Normal, "mle": "mle"}, replicates=20, level=0.999)
+    assert_allclose(found.estimates["class", "sd", 10], found.estimates["mle", "sd", 10])
+    assert "of 99.9% intervals" in str(found)

@@ -24,6 +24,11 @@ def is_missing(value: Any) -> bool:
     return unequal is value if unequal is getattr(sys.modules.get("pandas"), "NA", None) else bool(np.all(unequal))
 
 
+def missing_in(column: Array) -> Array:
+    """Marks the missing values in a column of any type."""
+    return np.array(list(map(is_missing, column)), bool) if column.dtype.kind == "O" else column != column
+
+
 def is_lazy(data: Any) -> bool:
     """Whether the rows are in scanned files or Dask partitions."""
     return hasattr(type(data), "__dask_graph__") or hasattr(type(data), "_is_scanned")

@@ -22,19 +22,18 @@ from estimand.numerics.types import Array
 class _Density(DensityMixin, SklearnEstimator):
     def _fit(self, model: Any, is_default: bool, X: Any, sample_weight: Any, **options: Any) -> Self:
         X = self._training(X, sample_weight=sample_weight)
-        weights = checked_weights(sample_weight, len(X))
-        options["weights"] = declared_as(sample_weight, weights)
+        options["weights"] = declared_as(sample_weight, checked_weights(sample_weight, len(X)))
         try:
             self.result_ = fit_model(model, self._named(X), **options)
         except NoEstimateError as error:
             if not is_default or X.shape[1] == 1:
                 raise
-            self.result_ = fit_model(self._uncorrelated(X, weights), self._named(X), **options)
+            self.result_ = fit_model(self._uncorrelated(X, options["weights"]), self._named(X), **options)
             warnings.warn(f"correlations are left out, since with them there is no estimate: {error}", stacklevel=3)
         self.dist_ = self.result_.dist
         return self
 
-    def _uncorrelated(self, X: Array, weights: Array | None) -> Any:
+    def _uncorrelated(self, X: Array, weights: Any) -> Any:
         """The default model, for rows that do not determine a covariance."""
         raise NotImplementedError
 
@@ -75,12 +74,11 @@ class DensityEstimator(_Density):
         """Fit the rows of `X`. Weights are as for `es.fit`, and `y` is not used."""
         return self._fit(KDE() if self.model is None else self.model, self.model is None, X, sample_weight)
 
-    def _uncorrelated(self, X: Array, weights: Array | None) -> KDE:
-        n = len(X) if weights is None else weights.sum()
+    def _uncorrelated(self, X: Array, weights: Any) -> KDE:
         # A constant column has no spread of its own, so it takes that of its rounding.
         rows = as_rounded(read_matrix(self._named(X), weights), only_if_coarse=True)
-        sd = fit_model(MultivariateNormal(covariance="diagonal"), rows).dist.sd
-        return KDE(bandwidth=sd * n ** (-1 / (X.shape[1] + 4)))  # Scott's rule
+        normal = fit_model(MultivariateNormal(covariance="diagonal"), rows)
+        return KDE(bandwidth=normal.dist.sd * normal.n ** (-1 / (X.shape[1] + 4)))  # Scott's rule
 
 
 class MixtureEstimator(_Density):
@@ -124,7 +122,7 @@ class MixtureEstimator(_Density):
         k = 1 if self.k is None and not isinstance(component, list | tuple) else self.k
         return Mixture(component, k=k, tied=self.tied)
 
-    def _uncorrelated(self, X: Array, weights: Array | None) -> Mixture:
+    def _uncorrelated(self, X: Array, weights: Any) -> Mixture:
         return self._mixture(MultivariateNormal(covariance="diagonal"))
 
     def predict(self, X: Any) -> Array:

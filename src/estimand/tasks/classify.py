@@ -12,8 +12,8 @@ from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import (
     as_column,
-    is_missing,
     is_number,
+    missing_in,
     same_length,
 )
 from estimand.data.grouping import Grouping
@@ -107,10 +107,13 @@ class Classifier(Result):
         return self.classes.take(codes)
 
     def score(self, data: Any, labels: Any) -> float:
-        """The share of the `labels` that it predicts from the rows of `data`."""
+        """The share of the `labels` that it predicts from the rows of `data`. Rows with no label are left out."""
         check_paired({"the data": data, "the labels": labels})
         predicted = self.predict(data)
-        return float(np.mean(predicted == same_length(as_column(labels, "the labels"), len(predicted), "the labels")))
+        labels = same_length(as_column(labels, "the labels"), len(predicted), "the labels")
+        if not (known := ~missing_in(labels)).any():
+            raise DataError("no row has a label, so there is nothing to score")
+        return float(np.mean(predicted[known] == labels[known]))
 
     def _table(self, title: str, **more: list[Any]) -> list[Part]:
         sizes = [int(size) if size.is_integer() else size for size in self.sizes.tolist()]
@@ -327,7 +330,7 @@ def classifier(
         return _by_groups(model, data, labels, priors, tied, **options)
 
     if rows.dtype.kind not in "biuf":
-        used = ~np.array([is_missing(value) for value in rows[:, 0]], bool)
+        used = ~missing_in(rows[:, 0])
     elif read_matrix(rows, None, names).has_gaps:
         used = ~(np.any if isinstance(model, KNN) or tied else np.all)(np.isnan(rows), axis=1)
     else:

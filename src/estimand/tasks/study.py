@@ -87,7 +87,7 @@ class Study(Result):
             for f in self.findings
         ]
         columns = ["quantity", "estimator", "n", "bias", "variance", "MSE", "coverage", "Cramer-Rao", "failed"]
-        note = f"MSE = bias² + variance. Coverage is of {self.level:.0%} intervals. Each ± is a Monte Carlo error."
+        note = f"MSE = bias² + variance. Coverage is of {100 * self.level:g}% intervals. Each ± is a Monte Carlo error."
         title = " ".join(f"Estimators of {self.truth:.6g}".split())
         return [Heading(title), Table(columns, rows), note]
 

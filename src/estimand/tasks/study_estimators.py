@@ -20,7 +20,7 @@ from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.estimators import ESTIMATORS
-from estimand.methods.fit import fit_model
+from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Array
 from estimand.results.calibration import FEW_OBSERVATIONS
 from estimand.results.edges import edge_fall
@@ -52,8 +52,8 @@ class StackEstimator:
             self._method = choice
         elif isinstance(choice, str) and choice == "posterior":
             self._function = partial(posterior_given, self._model, prior="jeffreys")
-        elif isinstance(choice, Distribution):
-            self._model = choice
+        elif issubclass(choice if isinstance(choice, type) else type(choice), Distribution):
+            self._model = as_model(choice)
         elif callable(choice):
             self._function = choice
         else:

@@ -48,7 +48,8 @@ class LMomentFit(WithoutRows, Fit[Family]):
         self.n, self.n_missing, self.weighting = extent.n, extent.missing, problem.sample.weighting
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _refitted, (self.model, self.fitted_sample), {"weighting": self.weighting, "dist": self.dist}
+        kept = {name: getattr(self, name) for name in ("weighting", "dist", "column")}
+        return _refitted, (self.model, self.fitted_sample), kept
 
     @property
     def fitted_sample(self) -> Sample:

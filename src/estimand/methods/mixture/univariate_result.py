@@ -45,11 +45,8 @@ class MixtureFit(MixtureResult, FamilyFit):
     def __reduce__(self) -> tuple[Any, ...]:
         options = MixtureOptions(start=None if self.at_limit or self.ranking else self.dist)
         model = self.model if self.at_limit else self._fitted_model
-        return (
-            partial(fit_univariate, options=options),
-            (model, self._sample),
-            {"trace": self.trace, "model": self.model, "start": self.start, "column": self.column},
-        )
+        kept = {name: getattr(self, name) for name in ("trace", "model", "start", "column", "notes", "ranking")}
+        return partial(fit_univariate, options=options), (model, self._sample), kept
 
     @property
     def limit_model(self) -> Family:

@@ -71,7 +71,7 @@ class ColumnMemory(Memory):
         self._is_density = isinstance(model, Nonparametric)
         if self._is_density and (truncated is not None or resolution is not None):
             raise TypeError(f"{type(model).__name__} takes exact values, so neither truncated nor resolution")
-        if by_row(self._family) or any(np.ndim(end) for end in truncated or ()):
+        if by_row(self._family) or (truncated is not None and any(map(np.ndim, truncated))):
             raise ValueError("a stream cannot hold a value for each row; give one number for all of them")
         self._family.require_settings()
         self._window = None if truncated is None else read_window(truncated, 1)

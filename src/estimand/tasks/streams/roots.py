@@ -136,7 +136,7 @@ def find_root(
         keep_path: Whether the result keeps every place, for its `path()`.
     """
     schedule, place = Schedule(1.0, power, delay), np.array(start, float)
-    low, high = bounds or (None, None)
+    low, high = (None, None) if bounds is None else bounds
     low, high = -np.inf if low is None else low, np.inf if high is None else high
     if not (isinstance(calls, int | np.integer) and calls >= _FEWEST_CALLS):
         raise ValueError(f"calls must be a whole number of at least {_FEWEST_CALLS}, not {calls!r}")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.data.columns import as_column, is_missing
+from estimand.data.columns import as_column, is_missing, missing_in
 from estimand.data.coreset import LARGEST, Coreset
 from estimand.data.levels import count_levels
 from estimand.data.matrix import Matrix, Names, Scatter, as_table, with_names
@@ -63,8 +63,7 @@ class LabelMemory(Memory):
         return settled, Rows(labels, weights=optional_weights(weights, len(labels)))
 
     def missing(self, rows: Rows) -> Array:
-        absent = np.array(list(map(is_missing, rows.x)), bool) if rows.x.dtype.kind == "O" else np.isnan(rows.x)
-        return absent | np.isnan(rows.frequencies)
+        return missing_in(rows.x) | np.isnan(rows.frequencies)
 
     def summarise(self, rows: Rows) -> State:
         suspect = not len(rows) or rows.weights is not None or is_missing(rows.x[0])
