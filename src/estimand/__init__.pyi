@@ -102,6 +102,7 @@ from .results.fit import Fit as Fit
 from .results.ranking import Ranking as Ranking
 from .results.result import Estimate as Estimate
 from .results.result import Test as Test
+from .tasks.calls.classifier import classifier as classifier
 from .tasks.calls.estimate import estimate as estimate
 from .tasks.calls.fit import fit as fit
 from .tasks.calls.fit_curve import fit_curve as fit_curve
@@ -112,7 +113,6 @@ from .tasks.calls.select import select as select
 from .tasks.capability import Capability as Capability
 from .tasks.capability import capability as capability
 from .tasks.classify import Classifier as Classifier
-from .tasks.classify import classifier as classifier
 from .tasks.comparison.lr_test import lr_test as lr_test
 from .tasks.groups.result import Groups as Groups
 from .tasks.streams.approximation import RobbinsMonro as RobbinsMonro

@@ -12,8 +12,9 @@ from estimand.families.categorical import Categorical
 from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.copula import Copula
 from estimand.families.multivariate.margins import has_masses, of_numbers
+from estimand.methods.columns.copula import CopulaFit
 from estimand.methods.columns.reading import FEW_VALUES, Choice, as_observed, read_columns
-from estimand.methods.columns.result import ColumnsFit, CopulaFit
+from estimand.methods.columns.result import ColumnsFit
 from estimand.methods.columns.ties import ValueCounts
 from estimand.methods.fit import fit_model
 from estimand.numerics.floats import quiet

@@ -16,8 +16,8 @@ from estimand.families.multivariate.elliptical import Elliptical
 from estimand.methods.mixture.joint_space import END, JointSpace, blurred
 from estimand.methods.mixture.space import shares
 from estimand.methods.vectors import batches, em
-from estimand.methods.vectors.alphas import alpha_likelihood, filled, solve_composition
 from estimand.methods.vectors.derivatives import Coordinates
+from estimand.methods.vectors.dirichlet import alpha_likelihood, filled, solve_composition
 from estimand.methods.vectors.elliptical import solve_elliptical
 from estimand.methods.vectors.problem import EllipticalProblem, Member
 from estimand.model.chart import REACH

@@ -10,7 +10,7 @@ from estimand.data.matrix import Matrix
 from estimand.families.constraints import Constraint, positive
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.compositions import DirichletMultinomial, Multinomial
-from estimand.methods.vectors.alphas import (
+from estimand.methods.vectors.dirichlet import (
     AlphaLikelihood,
     MultinomialSolution,
     ThroughLimit,

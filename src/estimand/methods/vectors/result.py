@@ -3,23 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Block, Matrix, Scatter
-from estimand.data.weights import Weighting, is_sampled
-from estimand.errors import DataError, NeedsMemoryError, NoEstimateError
+from estimand.data.matrix import Block, Matrix
+from estimand.data.weights import is_sampled
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.vectors import em
-from estimand.methods.vectors.coreset import fit_in_pieces
 from estimand.methods.vectors.derivatives import MOST_PARAMETERS, Coordinates
-from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical, with_pooled_cov
+from estimand.methods.vectors.elliptical import ClosedForm, solve_elliptical
 from estimand.methods.vectors.em import EllipticalSolution
-from estimand.methods.vectors.limits import DfSlices, normal_profile
-from estimand.methods.vectors.problem import Member, Model, build, roles
+from estimand.methods.vectors.problem import Member, Model, roles
+from estimand.methods.vectors.profiles import DfSlices, normal_profile
 from estimand.methods.vectors.small_samples import (
     calibrated_marginal,
     canonical_moves,
@@ -28,18 +26,15 @@ from estimand.methods.vectors.small_samples import (
     normal_intervals,
     surface_of,
 )
-from estimand.numerics.linalg import Factor
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import FEW_OBSERVATIONS, Calibration
 from estimand.results.delta import Quantity
-from estimand.results.fit import Estimator
 from estimand.results.intervals import ConfidenceIntervals, chi_square_fall, critical
 from estimand.results.iterates import FitByEM
 from estimand.results.result import Line, Measured, Part, Table, count
-from estimand.results.sandwich import WeightedRows
 from estimand.results.surface import Surface
-from estimand.results.table_fit import ENDLESS, TableFit, read_for
+from estimand.results.table_fit import ENDLESS, TableFit
 
 _MOST_CORRELATIONS = 10
 
@@ -300,97 +295,3 @@ class EllipticalFit(FitByEM, TableFit):
         if self._estimated and not errors:
             parts.append(f"There are no standard errors for more than {MOST_PARAMETERS:,} parameters.")
         return parts + self._closing_parts()
-
-
-class UnbiasedFit(EllipticalFit):
-    """A Normal whose matrix is scaled to be unbiased. Its intervals and tests are those of the likelihood's fit."""
-
-    estimator, has_own_intervals = Estimator.UNBIASED, False
-    _likelihood_fit: EllipticalFit
-    _factor: float
-
-    def __init__(self, fit: EllipticalFit) -> None:
-        model, dist, n = fit.model, fit.dist, fit.n
-        if fit.n_incomplete:
-            raise DataError('no covariance is unbiased where rows have gaps; drop those rows, or use method="mle"')
-        vars(self).update(vars(fit), _likelihood_fit=fit, _factor=1.0)
-        if (name := dist.matrix_name) not in model.holes:
-            return
-        count, df, inverse_df = degrees_of_freedom(dist, model.holes, n)
-        if (spare := df if name == "cov" else inverse_df - 2) <= 0:
-            raise NoEstimateError(f"there are too few observations for an unbiased estimate of {name}")
-        stretch = count / spare
-        self._factor = stretch if name == "cov" else 1 / stretch
-        stretched = Factor.of_lower_whitener(dist.cholesky.whitener / np.sqrt(stretch))
-        self.dist = build(model, dist.mean, stretched, np.inf, dist.names)
-        self.loglik = fit.loglik - n * dist.dim * (np.log(stretch) + 1 / stretch - 1) / 2
-
-    @property
-    def by_likelihood(self) -> EllipticalFit:
-        return self._likelihood_fit
-
-    @property
-    def _interval_source(self) -> EllipticalFit:
-        return self._likelihood_fit
-
-    @property
-    def can_be_judged(self) -> bool:
-        return False
-
-    @cached_property
-    def stderr(self) -> dict[str, Any]:
-        errors = self._likelihood_fit.stderr
-        return {name: own if name == "mean" else own * self._factor for name, own in errors.items()}
-
-    @cached_property
-    def cov(self) -> Array:
-        sizes = {name: np.size(self.dist.given[name]) for name in self._estimated}
-        factors = np.repeat([1.0 if name == "mean" else self._factor for name in sizes], [*sizes.values()])
-        return self._likelihood_fit.cov * np.outer(factors, factors)
-
-    def stands_for(self, weighting: Weighting | None, rows: WeightedRows | None = None) -> None:
-        super().stands_for(weighting, rows)
-        self._likelihood_fit.stands_for(weighting, rows)
-
-    def _rows(self) -> Matrix:
-        return self._likelihood_fit.fitted_table
-
-    def _trial(self, *options: Any) -> Any:
-        return self._likelihood_fit._trial(*options)
-
-    def check_testable(self) -> NoReturn:
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
-
-
-def check_method(model: Model, method: str) -> None:
-    methods = ("mle", "unbiased") if isinstance(model, MultivariateNormal) else ("mle",)
-    if method not in methods:
-        choices = " or ".join(f'"{name}"' for name in methods)
-        raise ValueError(f"a {type(model).__name__}'s method must be {choices}, not {method!r}")
-    if method != "mle" and model.priors:
-        raise ValueError(f'method="{method}" takes no priors; a prior is a bias that you choose')
-
-
-def by_method(fit: EllipticalFit, method: str) -> EllipticalFit:
-    """From the fit by likelihood."""
-    check_method(fit.model, method)
-    return UnbiasedFit(fit) if method == "unbiased" and fit.model.holes else fit
-
-
-def fit_elliptical(model: Model, data: Any, weights: Any = None, method: str = "mle") -> EllipticalFit:
-    check_method(model, method)
-    matrix = read_for(model, data, weights)
-    if isinstance(model, MultivariateT):  # it has no sufficient statistics
-        try:
-            matrix.fetched()
-        except NeedsMemoryError:
-            return fit_in_pieces(model, matrix)
-    fit = EllipticalFit.fitter(model, matrix)
-    return fit if method == "mle" else by_method(fit, method)
-
-
-@np.errstate(all="ignore")
-def fit_pooled(model: MultivariateNormal, parts: list[Matrix], scatters: list[Scatter]) -> list[EllipticalFit]:
-    """A fit to each set of rows, all with their pooled covariance."""
-    model = with_pooled_cov(model, parts[0], scatters)
-    return [EllipticalFit(model, part, ClosedForm(model, part, own)) for part, own in zip(parts, scatters, strict=True)]

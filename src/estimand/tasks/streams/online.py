@@ -32,7 +32,7 @@ from estimand.results.result import Heading, Part, count
 from estimand.tasks.streams.buffer import Buffered
 from estimand.tasks.streams.column import ColumnMemory
 from estimand.tasks.streams.memory import FORGOTTEN, Memory, State, nothing
-from estimand.tasks.streams.weighed import Weighed, sum_of
+from estimand.tasks.streams.weights import WeightedMemory, sum_of
 
 if TYPE_CHECKING:
     from estimand.tasks.groups.result import Groups
@@ -112,16 +112,16 @@ class Online(Buffered, Generic[Fitted_co]):
         # Labels for what has been fed in, for the caller to keep. They are merged and saved with the rest.
         self.sources: list[str] = []
 
-    def _weighed(self, memory: Memory, sampling: bool | None) -> Weighed:
+    def _with_weights(self, memory: Memory, sampling: bool | None) -> WeightedMemory:
         if not sampling or isinstance(self.model, Nonparametric):
-            return Weighed(memory, None)
+            return WeightedMemory(memory, None)
         sketch = _memory_for(self.model, True, self._options["truncated"], self._options["resolution"])
-        return Weighed(memory, sketch.with_columns(memory.columns))
+        return WeightedMemory(memory, sketch.with_columns(memory.columns))
 
     @property
-    def _summaries(self) -> Memory | Weighed:
+    def _summaries(self) -> Memory | WeightedMemory:
         """What makes and merges the states."""
-        return self._memory if self._sampling is None else self._weighed(self._memory, self._sampling)
+        return self._memory if self._sampling is None else self._with_weights(self._memory, self._sampling)
 
     def _added(self, state: State, rows: Rows) -> State:
         memory, given = self._summaries, rows.frequencies
@@ -135,7 +135,7 @@ class Online(Buffered, Generic[Fitted_co]):
             weights = np.where(weights > FORGOTTEN, weights, 0.0) * (given if self._sampling else 1.0)
             rows = replace(rows, weights=np.where(missing, np.nan, weights))
         return memory.merge(
-            state, memory.summarise(rows, given) if isinstance(memory, Weighed) else memory.summarise(rows)
+            state, memory.summarise(rows, given) if isinstance(memory, WeightedMemory) else memory.summarise(rows)
         )
 
     @np.errstate(all="ignore")
@@ -190,7 +190,7 @@ class Online(Buffered, Generic[Fitted_co]):
         )
         memory = ours.agreed_with(theirs)
         sampling = self._sampling or (self._sampling if other._sampling is None else other._sampling)
-        summaries = memory if sampling is None else self._weighed(memory, sampling)
+        summaries = memory if sampling is None else self._with_weights(memory, sampling)
         if self._decay:
             self._flush()
             other._flush()
@@ -224,8 +224,8 @@ class Online(Buffered, Generic[Fitted_co]):
         self._flush()
         if self._sampling is None or (self._decay and not self._sampling):
             return self._states
-        weighed = self._weighed(self._memory, self._sampling)
-        return {code: weighed.settled(state, self._sampling) for code, state in self._states.items()}
+        weighted = self._with_weights(self._memory, self._sampling)
+        return {code: weighted.settled(state, self._sampling) for code, state in self._states.items()}
 
     @property
     def n_missing(self) -> int:
@@ -257,7 +257,7 @@ class Online(Buffered, Generic[Fitted_co]):
     def holds_rows(self) -> bool:
         """Whether its summary has the values of rows, beyond the least and the greatest."""
         self._flush()
-        squared = self._weighed(self._memory, self._sampling).squared
+        squared = self._with_weights(self._memory, self._sampling).squared
         memories = [self._memory] if squared is None else [self._memory, squared]
         return any(memory.holds_rows(state) for memory in memories for state in self._states.values() if state["n"])
 

@@ -16,11 +16,11 @@ from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
 from estimand.results.surface import Surface
 from estimand.tasks.streams.buffer import joined
+from estimand.tasks.streams.path import ThinnedPath
 from estimand.tasks.streams.schedule import Noise, Schedule
-from estimand.tasks.streams.trail import Trail
 
 # The first step is a plain fit of this many rows.
-_FIRST_ROWS = 100
+FIRST_ROWS = 100
 # Rows that allow no step are held for the next, up to this many.
 _MOST_HELD = 1 << 18
 
@@ -89,7 +89,7 @@ class Track(NamedTuple):
 class Stepper:
     """Cuts a stream into steps, at places that depend on the number of rows alone. A subclass supplies `_step`."""
 
-    _first_rows = _FIRST_ROWS
+    _first_rows = FIRST_ROWS
     _largest_step = 1.0
     # Those that wait for the next step.
     holds_rows = True
@@ -98,7 +98,7 @@ class Stepper:
         self._schedule, self._average = schedule, bool(0 < schedule.power < 1 if average is None else average)
         self._track, self._n_missing = Track(), 0
         self._held: Rows | None = None
-        self._trail = Trail() if keep_path else None
+        self._path = ThinnedPath() if keep_path else None
 
     def fit(self) -> Approximation:
         raise NotImplementedError
@@ -117,7 +117,7 @@ class Stepper:
     def _advance(self, rows: Rows) -> None:
         """It changes nothing if it raises."""
         rows, track, start = rows if self._held is None else joined([self._held, rows]), self._track, 0
-        length, trail = self._stride(track), self._trail
+        length, path = self._stride(track), self._path
         while start + length <= len(rows):
             try:
                 track = self._stepped(track, rows.take(slice(start, start + length)))
@@ -127,24 +127,24 @@ class Stepper:
                 length *= 2
             else:
                 start, length = start + length, self._stride(track)
-                trail = trail and trail.after(self._trail_row(track) if trail.wants_next else None)
-        self._trail = trail
+                path = path and path.after(self._path_row(track) if path.wants_next else None)
+        self._path = path
         self._track, self._held = track, rows.take(slice(start, None)).map(np.array) if start < len(rows) else None
 
     def _numbers(self, track: Track, point: Array) -> dict[str, float]:
         """The estimates that a point stands for."""
         raise NotImplementedError
 
-    def _trail_row(self, track: Track) -> Array:
+    def _path_row(self, track: Track) -> Array:
         points = (track.point, track.mean)[: 1 + self._average]
         return np.array([track.seen, *(own for point in points for own in self._numbers(track, point).values())])
 
     def path(self) -> Iterates:
         """The estimate after each step, in a stream that was made with `keep_path=True`."""
-        if self._trail is None:
+        if self._path is None:
             raise ValueError("this stream has not kept its steps; make it with keep_path=True")
         track = self._latest()[0]
-        names, (steps, *columns) = self._numbers(track, track.point), self._trail.ending_at(self._trail_row(track))
+        names, (steps, *columns) = self._numbers(track, track.point), self._path.ending_at(self._path_row(track))
         values, averages = (dict(zip(names, own, strict=False)) for own in (columns, columns[len(names) :]))
         return Iterates("The steps of stochastic approximation", "observations", steps.astype(int), values, averages)
 
@@ -167,12 +167,12 @@ class Stepper:
         held = None if self._held is None else self._held.x
         options = asdict(self._schedule) | {"average": self._average}
         state: dict[str, Any] = {"options": options, "track": track, "held": held, "n_missing": self._n_missing}
-        if (trail := self._trail) is not None:
-            state["path"] = [np.array(trail.rows), *trail[1:]]
+        if (path := self._path) is not None:
+            state["path"] = [np.array(path.rows), *path[1:]]
         return deepcopy(state)
 
     def _resume(self, state: Mapping[str, Any]) -> None:
         self._track = Track(**state["track"])._replace(noise=Noise(*state["track"]["noise"]))
         if "path" in state:
-            self._trail = Trail(tuple(state["path"][0]), *state["path"][1:])
+            self._path = ThinnedPath(tuple(state["path"][0]), *state["path"][1:])
         self._held, self._n_missing = None if state["held"] is None else Rows(state["held"]), state["n_missing"]

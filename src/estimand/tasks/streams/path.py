@@ -9,7 +9,7 @@ from estimand.numerics.types import Array
 _MOST_STEPS = 2000
 
 
-class Trail(NamedTuple):
+class ThinnedPath(NamedTuple):
     """Every `stride`th of the steps that have been `taken`. When there are too many, every other one is dropped."""
 
     rows: tuple[Array, ...] = ()
@@ -20,11 +20,11 @@ class Trail(NamedTuple):
     def wants_next(self) -> bool:
         return self.taken % self.stride == 0
 
-    def after(self, row: Array | None) -> "Trail":
+    def after(self, row: Array | None) -> "ThinnedPath":
         """`row` is None unless it is wanted."""
         rows = self.rows if row is None else (*self.rows, row)
         thinning = 1 + (len(rows) > _MOST_STEPS)
-        return Trail(rows[::thinning], self.taken + 1, self.stride * thinning)
+        return ThinnedPath(rows[::thinning], self.taken + 1, self.stride * thinning)
 
     def ending_at(self, row: Array) -> Array:
         """As columns. Each row starts with the number of observations so far."""

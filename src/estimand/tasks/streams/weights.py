@@ -21,7 +21,7 @@ def sum_of(state: State, name: str) -> float:
     return state[name if name in state else "n"]
 
 
-class Weighed(NamedTuple):
+class WeightedMemory(NamedTuple):
     """Makes and merges a memory's states, with the sums that give the effective number of rows.
 
     With sampling weights, `squared` sketches the same rows with their weights squared, for the sandwich.
