@@ -13,7 +13,7 @@ from sklearn.mixture import GaussianMixture
 
 import estimand as es
 from estimand.data.matrix import Matrix
-from estimand.methods.mixture.gaussian_space import GaussianSpace
+from estimand.methods.mixture.joint.gaussian_space import GaussianSpace
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 

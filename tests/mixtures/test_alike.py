@@ -6,8 +6,8 @@ import pytest
 import estimand as es
 from estimand.data.reading import read_sample
 from estimand.families.flat import flatten
-from estimand.methods.mixture.alike import AlikeLikelihood
-from estimand.methods.mixture.univariate_space import UnivariateSpace
+from estimand.methods.mixture.univariate.louis import LouisLikelihood
+from estimand.methods.mixture.univariate.space import UnivariateSpace
 
 X = np.random.default_rng(0).gamma(4, 2, 80)
 
@@ -28,6 +28,6 @@ def test_the_derivatives_are_those_of_the_whole_mixture(part, data, resolution):
     space = UnivariateSpace(flatten(es.Mixture(part, k=3)), read_sample(data, None, None, resolution))
     assert space.stacked
     point = np.random.default_rng(1).uniform(0.5, 2, space.likelihood.size)
-    found = AlikeLikelihood(space.likelihood.problem, space.component)(point)
+    found = LouisLikelihood(space.likelihood.problem, space.component)(point)
     for ours, plain in zip(found, space.likelihood(point), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-8, atol=1e-8)

@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 import estimand as es
 from estimand.data import fold
-from estimand.methods.mixture import gaussian_space
+from estimand.methods.mixture.joint import gaussian_space
 
 RNG = np.random.default_rng
 IRIS = load_iris().data
@@ -203,7 +203,7 @@ def test_a_needless_component_that_only_collapses_is_dropped(part, shape, seed):
 
 
 def test_a_lower_maximum_is_used_if_the_best_collapse(monkeypatch):
-    from estimand.methods.mixture import joint
+    from estimand.methods.mixture.joint import search as joint
 
     model, rows = es.Mixture(es.MultivariateNormal(), k=5), IRIS + RNG(0).normal(0, 0.03, IRIS.shape)
     fewer, best = (es.fit(own, rows).loglik for own in (FORMS["full"], model))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from refusals import MAY_REFUSE, must_answer
 
 import estimand as es
-from estimand.methods.mixture import gaussian_space
+from estimand.methods.mixture.joint import gaussian_space
 
 MVN = es.MultivariateNormal
 SEEDS = st.integers(0, 2**32)

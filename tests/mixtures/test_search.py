@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimand as es
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE, unexplained
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE, unexplained
 
 RNG = np.random.default_rng
 VECTORS = es.MultivariateNormal()

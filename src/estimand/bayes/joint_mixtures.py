@@ -15,8 +15,8 @@ from estimand.data.reading import read_matrix
 from estimand.errors import DataError
 from estimand.families.mixture import JointMixture
 from estimand.methods.fit import fit_model
-from estimand.methods.mixture.joint import rival_mixtures
-from estimand.methods.mixture.joint_target import JointMixtureTarget, check_components
+from estimand.methods.mixture.joint.search import rival_mixtures
+from estimand.methods.mixture.joint.target import JointMixtureTarget, check_components
 from estimand.methods.mixture.result import member_of
 from estimand.methods.vectors.stacked import by_pattern, pattern_scatters, rough_estimate, rough_values
 from estimand.numerics.types import Array, Value

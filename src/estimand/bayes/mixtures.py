@@ -19,7 +19,7 @@ from estimand.families.mixture import Mixture
 from estimand.methods.mixture.labels import Relabelling, stick_priors
 from estimand.methods.mixture.result import by_reported_name, member_of
 from estimand.methods.mixture.search import kinds_of
-from estimand.methods.mixture.univariate_space import sensible_optima
+from estimand.methods.mixture.univariate.space import sensible_optima
 from estimand.numerics.peaks import Mode, climb_by_gradient, heaviest
 from estimand.numerics.types import Array, Value
 

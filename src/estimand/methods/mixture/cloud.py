@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.data.tied_columns import usual_steps
-from estimand.methods.mixture.unexplained import Excess, unexplained
+from estimand.methods.mixture.scan_statistic import Excess, unexplained
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.special import LOG_SQRT_2PI

@@ -17,7 +17,7 @@ from estimand.families.multivariate.columns import ByColumn, Independent
 from estimand.methods.columns.reading import about_piles, by_kind, read_columns
 from estimand.methods.mixture.rounded import can_round, ready_for, rounded_if_needed, rounded_losers
 from estimand.methods.mixture.search import MixtureOptions
-from estimand.methods.mixture.univariate_result import MixtureFit, fit_univariate
+from estimand.methods.mixture.univariate.result import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
 from estimand.progress import progress
 from estimand.results.crossval import Folds, held_out_deviance
@@ -112,7 +112,7 @@ def read_table(model: Any, data: Any, weights: Any) -> tuple[Any, Matrix]:
 
 
 def _for_table(matrix: Matrix) -> tuple[_Work, _Work]:
-    from estimand.methods.mixture.joint_result import fit_joint  # one column does without these modules
+    from estimand.methods.mixture.joint.result import fit_joint  # one column does without these modules
 
     def held_out(model: Any, options: MixtureOptions) -> float:
         return held_out_deviance(lambda rows: fit_joint(model, rows, options), matrix, _FOLDS, options.seed)
@@ -155,7 +155,7 @@ class _Sizes:
 
     def enter_contenders(self, matrix: Matrix, advance: Callable[[int], Any]) -> bool:
         """On a long table, fit only the numbers of Normal components that might win. False if it is short."""
-        from estimand.methods.mixture.structures import first_contender, leaves_doubt
+        from estimand.methods.mixture.joint.structures import first_contender, leaves_doubt
 
         if (guess := first_contender(self._model, matrix, self._options.seed)) is None:
             return False

@@ -15,8 +15,8 @@ from estimand.methods.mixture.moves import (
     splits,
     without,
 )
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE, Excess
 from estimand.methods.mixture.space import MixtureSpace
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE, Excess
 from estimand.numerics.types import Array
 
 _FIRST_WAVE, _SECOND_WAVE = 8, 24

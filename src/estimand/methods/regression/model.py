@@ -10,7 +10,7 @@ from estimand.data.columns import refuse_first
 from estimand.families.base import Distribution, Spelling
 from estimand.families.family import Family
 from estimand.families.glm import Shortcut
-from estimand.methods.mixture.univariate_space import flat_with_starts
+from estimand.methods.mixture.univariate.space import flat_with_starts
 from estimand.methods.regression.glm import GLMKernel, glm_of, is_normal
 from estimand.model import holes
 from estimand.model.chart import Chart

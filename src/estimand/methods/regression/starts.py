@@ -21,7 +21,7 @@ from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.normal import Normal
 from estimand.methods.fit import fit_model
-from estimand.methods.mixture.univariate_space import flat_with_starts
+from estimand.methods.mixture.univariate.space import flat_with_starts
 from estimand.methods.regression.basis import Basis, choose, constant
 from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.general import General

@@ -20,8 +20,8 @@ from estimand.families.multivariate.compositions import Dirichlet, DirichletMult
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.fit import fit_model
+from estimand.methods.mixture.joint.structures import MOST_ROTATED, likely_mixtures, most_components
 from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for, rounded_if_needed, rounded_losers
-from estimand.methods.mixture.structures import MOST_ROTATED, likely_mixtures, most_components
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress

@@ -19,7 +19,7 @@ from estimand.engine.likelihood import Likelihood, Problem
 from estimand.engine.starts import from_declared, informed_starts, trial_starts
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
-from estimand.methods.mixture.joint_space import END
+from estimand.methods.mixture.joint.space import END
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
 

@@ -19,14 +19,14 @@ from estimand.families.family import Family
 from estimand.families.multivariate.columns import Independent, VectorOfColumns
 from estimand.families.multivariate.margins import is_discrete
 from estimand.methods.mixture.cloud import Cloud, rounding_steps
-from estimand.methods.mixture.column_groups import (
+from estimand.methods.mixture.joint.column_groups import (
     AnyColumn,
     ColumnGroup,
     LabelColumns,
     StatisticColumns,
     ValueWeights,
 )
-from estimand.methods.mixture.joint_space import JointSpace, blurred
+from estimand.methods.mixture.joint.space import JointSpace, blurred
 from estimand.methods.mixture.space import shares
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array

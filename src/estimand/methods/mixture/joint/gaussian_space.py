@@ -13,8 +13,8 @@ from estimand.data.source import COPY_LIMIT
 from estimand.engine.em import EMStep
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import Structure
-from estimand.methods.mixture.covariances import Covariances, Ties, Whitening
-from estimand.methods.mixture.joint_space import JointSpace, Sums, add
+from estimand.methods.mixture.joint.covariances import Covariances, Ties, Whitening
+from estimand.methods.mixture.joint.space import JointSpace, Sums, add
 from estimand.methods.mixture.space import shares
 from estimand.numerics.linalg import Factor
 from estimand.numerics.rotations import lower_whiteners

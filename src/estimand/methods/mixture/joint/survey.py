@@ -11,13 +11,13 @@ from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import VARYING, Structure
 from estimand.methods.mixture.cloud import excesses, is_sensible, likeness
-from estimand.methods.mixture.covariances import Ties
-from estimand.methods.mixture.gaussian_space import GaussianSpace
-from estimand.methods.mixture.joint import checked_scale, cloud_of
+from estimand.methods.mixture.joint.covariances import Ties
+from estimand.methods.mixture.joint.gaussian_space import GaussianSpace
+from estimand.methods.mixture.joint.search import checked_scale, cloud_of
+from estimand.methods.mixture.joint.subsample import WORTH_SAMPLING, subsample
 from estimand.methods.mixture.moves import grown, random_starts, with_another, without
 from estimand.methods.mixture.multistart import CHANCE
-from estimand.methods.mixture.subsample import WORTH_SAMPLING, subsample
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
@@ -78,7 +78,7 @@ class _AnyStructure(GaussianSpace):
         return self._following(labels, *statistics, self._ties(labels), None)
 
 
-class Sighting(NamedTuple):
+class Contender(NamedTuple):
     """A rough optimum. Its score is an estimate of minus half its BIC on all the rows."""
 
     score: float
@@ -96,9 +96,9 @@ class Sighting(NamedTuple):
         return self.space.dist(self.point)
 
 
-def best_of_each(sightings: Iterable[Sighting]) -> list[Sighting]:
+def best_of_each(contenders: Iterable[Contender]) -> list[Contender]:
     """The best of each size and structure, best first."""
-    best = {(own.k, own.structure): own for own in sorted(sightings, key=lambda own: own.score)}
+    best = {(own.k, own.structure): own for own in sorted(contenders, key=lambda own: own.score)}
     return sorted(best.values(), key=lambda own: -own.score)
 
 
@@ -122,7 +122,7 @@ class MixtureSurvey:
         self._reach = OUT_OF_REACH * self._scale
         self._is_costly = len(self._rows) * matrix.width**2 > _COSTLY
         self._spaces: dict[int, _AnyStructure] = {}
-        self._found: dict[int, list[Sighting]] = {}
+        self._found: dict[int, list[Contender]] = {}
 
     def _space(self, k: int) -> _AnyStructure:
         if k not in self._spaces:
@@ -137,7 +137,7 @@ class MixtureSurvey:
             found[rows] = is_sensible(cloud, responsibilities[rows])
         return found
 
-    def _race(self, space: _AnyStructure, points: Array, stages: Sequence[tuple[int, int]]) -> list[Sighting]:
+    def _race(self, space: _AnyStructure, points: Array, stages: Sequence[tuple[int, int]]) -> list[Contender]:
         """The sensible survivors, best first."""
         if not len(points := points[np.isfinite(points.sum(-1))]):
             return []
@@ -155,11 +155,11 @@ class MixtureSurvey:
             if not moved:
                 break
         each = zip(climbers.values, space.numbers(climbers.points), climbers.points, shares[kept], strict=True)
-        return [Sighting(value, self._structures[number], space, *rest) for value, number, *rest in each]
+        return [Contender(value, self._structures[number], space, *rest) for value, number, *rest in each]
 
-    def _unlike(self, found: Sequence[Sighting]) -> list[Sighting]:
+    def _unlike(self, found: Sequence[Contender]) -> list[Contender]:
         """The first few that part the rows in different ways."""
-        kept: list[Sighting] = []
+        kept: list[Contender] = []
         for own in found:
             shared = (likeness(own.responsibilities, other.responsibilities, self._cloud.weights) for other in kept)
             if len(kept) < (1 if self._is_costly else _PARENTS) and all(overlap < _ALIKE for overlap in shared):
@@ -199,13 +199,13 @@ class MixtureSurvey:
             starts = np.array([np.delete(own, gone, axis=0) for gone, own in enumerate(fewer)])
             self._enter(k, starts, [parents[0].structure] * len(starts))
 
-    def _sightings(self) -> Iterator[Sighting]:
+    def _contenders(self) -> Iterator[Contender]:
         return (own for found in self._found.values() for own in found)
 
     def _best(self, k: int | None = None) -> float:
-        return max((own.score for own in self._sightings() if k in (None, own.k)), default=-np.inf)
+        return max((own.score for own in self._contenders() if k in (None, own.k)), default=-np.inf)
 
-    def run(self, patience: int) -> list[Sighting]:
+    def run(self, patience: int) -> list[Contender]:
         """The optima that stayed in a race. It ends after `patience` sizes in a row are out of reach of the best."""
         with one_blas_thread():
             space, count = self._space(1), len(self._structures)
@@ -218,9 +218,9 @@ class MixtureSurvey:
             for k in range(len(self._found) - 1, 1, -1):
                 if max(self._best(k), self._best(k + 1)) > self._best() - self._reach:
                     self._shrink(k)
-        return best_of_each(self._sightings())
+        return best_of_each(self._contenders())
 
-    def restructured(self, dist: Any) -> list[Sighting]:
+    def restructured(self, dist: Any) -> list[Contender]:
         """Where the clusters of this mixture lead in each structure, on all the rows."""
         shares, count = dist.responsibilities(self._rows.values).T[None], len(self._structures)
         with one_blas_thread():

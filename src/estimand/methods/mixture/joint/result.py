@@ -12,8 +12,8 @@ from estimand.errors import DataError
 from estimand.families.multivariate.columns import Independent
 from estimand.methods.columns.tables import class_profiles
 from estimand.methods.incomplete_rows import lacking_rule
-from estimand.methods.mixture.joint import JointSolution, solve_joint
-from estimand.methods.mixture.joint_space import JointSpace
+from estimand.methods.mixture.joint.search import JointSolution, solve_joint
+from estimand.methods.mixture.joint.space import JointSpace
 from estimand.methods.mixture.result import MixtureResult
 from estimand.methods.mixture.rounded import can_round, check_wider_than_steps, rounded_if_needed
 from estimand.methods.mixture.search import MixtureOptions, centre_of

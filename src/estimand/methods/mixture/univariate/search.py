@@ -24,11 +24,7 @@ from estimand.families.family import Limit
 from estimand.families.flat import Flat, with_held_of
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
-from estimand.methods.mixture.alike import AlikeLikelihood
 from estimand.methods.mixture.cloud import is_sensible
-from estimand.methods.mixture.condense import search_sample
-from estimand.methods.mixture.cure import WHY_CURED, cures
-from estimand.methods.mixture.detail import Detail
 from estimand.methods.mixture.multistart import Multistart, View
 from estimand.methods.mixture.search import (
     LIMIT_SLACK,
@@ -41,7 +37,11 @@ from estimand.methods.mixture.search import (
     no_sensible_optimum,
     stable_order,
 )
-from estimand.methods.mixture.univariate_space import UnivariateSpace, flat_with_starts
+from estimand.methods.mixture.univariate.condense import search_sample
+from estimand.methods.mixture.univariate.cure import WHY_CURED, cures
+from estimand.methods.mixture.univariate.fine_sketch import FineSketch
+from estimand.methods.mixture.univariate.louis import LouisLikelihood
+from estimand.methods.mixture.univariate.space import UnivariateSpace, flat_with_starts
 from estimand.methods.univariate import fit_family
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
@@ -135,7 +135,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         shows_ties = is_data or len(small.source) < 200
         self._rows_per_weight = max(extent.rows / extent.n, 1.0)
         self._cloud = self._space.cloud(self._rows_per_weight, shows_ties)
-        self._detail = Detail(sample)
+        self._fine_sketch = FineSketch(sample)
         is_blurred = sample.plain and not (shows_ties or model.support.whole or self._space.edges)
         look = self._look if is_blurred else None
         # A peak as faint as chance is worth a start only where steps are cheap.
@@ -150,8 +150,8 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
     def _look(self, point: Array, least_evidence: float) -> View:
         """Search on with narrow cells wherever this point leaves some of all the rows unexplained."""
         mixture = cast(Flat, self._space.likelihood.member(point)).mixture
-        if found := self._detail.unexplained(mixture, least_evidence):
-            self._space = UnivariateSpace(self._flat, self._detail.sharpened([edges for _, edges in found]))
+        if found := self._fine_sketch.unexplained(mixture, least_evidence):
+            self._space = UnivariateSpace(self._flat, self._fine_sketch.sharpened([edges for _, edges in found]))
             self._cloud = self._space.cloud(self._rows_per_weight, is_data=False)
         x = self._space.values
         places = [excess._replace(rows=np.flatnonzero((x >= e[0]) & (x <= e[-1]))) for excess, e in found]
@@ -189,7 +189,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         if sample.plain and not problem.evidence.exact:
             spans = [part.quantile([0.02, 0.98]) for start in close for part in start.member.mixture.components]
             if any(np.ptp(np.searchsorted(sketch(sample).edges, span)) < _FEWEST_BINS for span in spans):
-                problem.evidence = self._detail.evidence(problem.lattice, spans)
+                problem.evidence = self._fine_sketch.evidence(problem.lattice, spans)
         return starts
 
     def starts(self) -> Iterator[_Candidate]:
@@ -231,7 +231,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
             record(start, likelihood(likelihood.point_of(start))[0])
         if self._space.stacked and model.k > 2:
             with one_blas_thread():
-                peak: Any = climb(AlikeLikelihood(problem, self._space.component), start, record)
+                peak: Any = climb(LouisLikelihood(problem, self._space.component), start, record)
             peak = peak.replace(objective=likelihood)
         else:
             peak = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimand.data.matrix import Block, Matrix
-from estimand.methods.mixture.joint_space import Sums, add
+from estimand.methods.mixture.joint.space import Sums, add
 from estimand.methods.mixture.multistart import CHANCE
 from estimand.methods.mixture.space import shares
 from estimand.numerics.types import Array

@@ -24,11 +24,11 @@ from estimand.families.flat import Flat, Slot, flatten, free_edges, share_of
 from estimand.families.mixture import Mixture
 from estimand.families.normal import LogNormal, Normal
 from estimand.methods.mixture.cloud import Cloud
-from estimand.methods.mixture.condense import search_sample
 from estimand.methods.mixture.multistart import Multistart
 from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import REAL_GAIN
 from estimand.methods.mixture.space import shares, stick_log_weights
+from estimand.methods.mixture.univariate.condense import search_sample
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Taylor

@@ -13,7 +13,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.mixture import normalised
 from estimand.families.multivariate.compositions import Multinomial
 from estimand.families.multivariate.elliptical import Elliptical
-from estimand.methods.mixture.joint_space import END, JointSpace, blurred
+from estimand.methods.mixture.joint.space import END, JointSpace, blurred
 from estimand.methods.mixture.space import shares
 from estimand.methods.vectors import batches, em
 from estimand.methods.vectors.derivatives import Coordinates

@@ -9,15 +9,15 @@ from estimand.data.matrix import Matrix
 from estimand.errors import DataError, EstimationError
 from estimand.families.multivariate.structure import ALL_STRUCTURES, VARYING, Structure
 from estimand.methods.mixture.cloud import excesses
-from estimand.methods.mixture.joint import UNDERSTATED, cloud_of, most_scanned, searched_rows
-from estimand.methods.mixture.joint_result import fit_joint
-from estimand.methods.mixture.normality import has_doubtful_component
+from estimand.methods.mixture.joint.normality import has_doubtful_component
+from estimand.methods.mixture.joint.result import fit_joint
+from estimand.methods.mixture.joint.search import UNDERSTATED, cloud_of, most_scanned, searched_rows
+from estimand.methods.mixture.joint.subsample import pool_with_worst
+from estimand.methods.mixture.joint.survey import OUT_OF_REACH, Contender, MixtureSurvey, best_of_each, mixture_of
 from estimand.methods.mixture.rounded import check_wider_than_steps, rounded_if_needed
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE
 from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.space import shares
-from estimand.methods.mixture.subsample import pool_with_worst
-from estimand.methods.mixture.survey import OUT_OF_REACH, MixtureSurvey, Sighting, best_of_each, mixture_of
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Seed
@@ -56,13 +56,13 @@ def _fitted(matrix: Matrix, structure: Structure, k: int, options: MixtureOption
     return []
 
 
-def _finalists(matrix: Matrix, sightings: list[Sighting], options: MixtureOptions) -> list[Any]:
-    """The fits from the first few sightings. One that collapses as it is finished sets no bar for the rest."""
-    if sightings:
-        check_wider_than_steps(sightings[0].dist, matrix)
+def _finalists(matrix: Matrix, contenders: list[Contender], options: MixtureOptions) -> list[Any]:
+    """The fits from the first few contenders. One that collapses as it is finished sets no bar for the rest."""
+    if contenders:
+        check_wider_than_steps(contenders[0].dist, matrix)
     fits: list[Any] = []
     bar = -np.inf
-    for own in sightings:
+    for own in contenders:
         if own.score <= bar or len(fits) == _MOST_FINALISTS:
             break
         if found := _fitted(matrix, own.structure, own.k, options._replace(guess=own.dist, is_brief=True)):
@@ -94,15 +94,15 @@ def _surveyed(matrix: Matrix, seed: Seed) -> list[Any]:
     width, most, options = matrix.width, most_components(matrix), MixtureOptions(seed=seed, is_candidate=True)
     structures = [own for own in ALL_STRUCTURES if width <= MOST_ROTATED or not own.needs_axes]
     survey = MixtureSurvey(matrix, structures, most, _SURVEYED_ROWS, seed)
-    if not (sightings := survey.run(_PATIENCE)):
+    if not (contenders := survey.run(_PATIENCE)):
         return []
     if not survey.is_whole:
-        return [fit for fit in _on_all_rows(survey, matrix, sightings[0].dist, options) if fit.dist.k > 1]
-    if sightings[0].structure.n_params(sightings[0].k, width) > len(matrix):
+        return [fit for fit in _on_all_rows(survey, matrix, contenders[0].dist, options) if fit.dist.k > 1]
+    if contenders[0].structure.n_params(contenders[0].k, width) > len(matrix):
         # Components that cost so much are few. They end the survey before many cheap ones have had their turn.
         cheap = [own for own in structures if own.orientation != VARYING and own.n_params(1, width) < len(matrix)]
-        sightings += MixtureSurvey(matrix, cheap, most, _SURVEYED_ROWS, seed).run(_PATIENCE)
-    return _finalists(matrix, best_of_each(own for own in sightings if own.k > 1), options)
+        contenders += MixtureSurvey(matrix, cheap, most, _SURVEYED_ROWS, seed).run(_PATIENCE)
+    return _finalists(matrix, best_of_each(own for own in contenders if own.k > 1), options)
 
 
 @np.errstate(all="ignore")

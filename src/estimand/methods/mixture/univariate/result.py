@@ -21,8 +21,8 @@ from estimand.methods.mixture.result import MixtureResult
 from estimand.methods.mixture.search import (
     MixtureOptions,
 )
-from estimand.methods.mixture.univariate import UnivariateSolution, solve_univariate
-from estimand.methods.mixture.univariate_space import UnivariateSpace
+from estimand.methods.mixture.univariate.search import UnivariateSolution, solve_univariate
+from estimand.methods.mixture.univariate.space import UnivariateSpace
 from estimand.model.holes import nested
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates

@@ -11,8 +11,8 @@ from estimand.data.rows import Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import Sketch, bin_moments, counted, from_moments, sketch
 from estimand.families.mixture import Mixture
-from estimand.methods.mixture.condense import condensed_sample
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE, Excess, unexplained_bins
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE, Excess, unexplained_bins
+from estimand.methods.mixture.univariate.condense import condensed_sample
 from estimand.numerics.types import Array
 
 # About this many bins hold equal shares of the rows.
@@ -45,7 +45,7 @@ def _first_sketch(sample: Sample) -> Sketch:
     return _binned(sample, np.union1d(sketch(sample).edges, guide[:: len(guide) // _BINS + 1]))
 
 
-class Detail:
+class FineSketch:
     """A sketch of exact values in fine bins. It takes a pass when first used, and another each time that it zooms."""
 
     def __init__(self, sample: Sample) -> None:

@@ -29,7 +29,7 @@ def _row_by_row(programs: Programs, kind: Kind) -> Program:
     return programs.compile(formula, taylor)
 
 
-class AlikeLikelihood(Likelihood):
+class LouisLikelihood(Likelihood):
     """Louis's identity builds the derivatives from those of one `component`, by a few matrix products.
 
     It takes one point at a time, not a stack.

@@ -19,11 +19,13 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.structure import Structure, are_blank_normals
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.cloud import Cloud, excesses, is_sensible, is_sliced, rounding_steps
-from estimand.methods.mixture.gaussian_space import GaussianSpace
-from estimand.methods.mixture.independent_space import IndependentSpace
-from estimand.methods.mixture.joint_space import JointSpace
+from estimand.methods.mixture.joint.gaussian_space import GaussianSpace
+from estimand.methods.mixture.joint.independent_space import IndependentSpace
+from estimand.methods.mixture.joint.space import JointSpace
+from estimand.methods.mixture.joint.subsample import POOL_ROWS, WORTH_SAMPLING, by_component, pool_with_worst, subsample
 from estimand.methods.mixture.multistart import Multistart
 from estimand.methods.mixture.rivals import with_rivals
+from estimand.methods.mixture.scan_statistic import CLEAR_EVIDENCE
 from estimand.methods.mixture.search import (
     LIMIT_SLACK,
     MOST_FINISHED,
@@ -35,8 +37,6 @@ from estimand.methods.mixture.search import (
     no_sensible_optimum,
     stable_order,
 )
-from estimand.methods.mixture.subsample import POOL_ROWS, WORTH_SAMPLING, by_component, pool_with_worst, subsample
-from estimand.methods.mixture.unexplained import CLEAR_EVIDENCE
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -100,7 +100,7 @@ def _space(model: Any, matrix: Matrix, centre: Array, scale: Array) -> JointSpac
         return GaussianSpace(model, matrix, centre, scale, matrix.has_gaps)
     if model.tied and not alike:
         raise ValueError("components of vectors that share a parameter must be the same model; give one, with k=")
-    from estimand.methods.mixture.components_space import ComponentsSpace
+    from estimand.methods.mixture.joint.components_space import ComponentsSpace
 
     return ComponentsSpace(model, matrix)
 
