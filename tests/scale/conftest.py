@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,14 @@ import estimand as es
 
 # Longer than anything that is fetched whole.
 ROWS = 280_000
+# A cluster that watches itself uses the processor for as long as the session lasts.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "60s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 
 
 @pytest.fixture(scope="session")
@@ -39,6 +49,12 @@ def frame():
 
 
 @pytest.fixture(scope="session")
+def in_memory(frame):
+    """A job's answer on the frame, which the files and the cluster are both compared with."""
+    return functools.cache(lambda job: job(frame))
+
+
+@pytest.fixture(scope="session")
 def folder(frame, tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     for number, (start, stop) in enumerate([(0, 7), (7, 7), (7, 100_000), (100_000, ROWS)]):
@@ -53,6 +69,7 @@ def logs(folder):
 
 @pytest.fixture(scope="session")
 def cluster():
+    import dask
     from distributed import Client, LocalCluster
 
     options = {
@@ -60,8 +77,10 @@ def cluster():
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": 50,
+        "memory_limit": 0,
     }
     with (
+        dask.config.set(QUIET),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         Client(local, set_as_default=False) as client,
     ):

@@ -115,10 +115,11 @@ def test_csv_copy_is_private_and_goes_with_its_last_user(spooled, monkeypatch):
     (path, scratch), files, make = spooled, [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: files.append(make(**options)) or files[-1])
     fit = es.fit(es.Logistic(), es.scan(path)["x"])
-    assert not files[-1].closed
+    # Numba makes one too, and closes it at once, to see if it can write its cache.
+    (copy,) = (file for file in files if not file.closed)
     if os.name == "posix":
         assert not list(scratch.iterdir())
-        assert os.fstat(files[-1].fileno()).st_mode & 0o077 == 0
+        assert os.fstat(copy.fileno()).st_mode & 0o077 == 0
     packed, params = pickle.dumps(fit), fit.params
     del fit
     gc.collect()

@@ -1,5 +1,7 @@
 """Regressions on files and on a cluster give what the same rows give in memory."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,10 +38,9 @@ def assert_same(found, expected):
     assert found.loglik == pytest.approx(expected.loglik, abs=0.01)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_common_models(name, lazy, frame):
-    text, options = CASES[name]
-    found, expected = (es.regress(text, data, **options) for data in (lazy, frame))
+@pytest.mark.parametrize("job", [partial(es.regress, text, **options) for text, options in CASES.values()], ids=CASES)
+def test_common_models(job, lazy, frame, in_memory):
+    found, expected = job(lazy), in_memory(job)
     assert_same(found, expected)
     assert found.predict(frame[-3:]) == pytest.approx(expected.predict(frame[-3:]), rel=1e-3, nan_ok=True)
 

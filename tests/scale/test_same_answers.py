@@ -24,8 +24,8 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_fit(name, lazy, frame):
-    found, expected = FITS[name](lazy), FITS[name](frame)
+def test_fit(name, lazy, in_memory):
+    found, expected = FITS[name](lazy), in_memory(FITS[name])
     assert (found.n, found.n_missing) == (expected.n, expected.n_missing)
     assert found.loglik == pytest.approx(expected.loglik, abs=0.01)
     for key, error in expected.stderr.items():
