@@ -66,10 +66,9 @@ def test_the_formulas_are_the_limit_of_the_draws(kind):
     data = es.Censored.left(30 - times, seen) if kind == "left" else es.Censored.right(times, seen)
     found = fit(data, truncated=((times * RNG(2).uniform(-1, 1, 60)).clip(0), None) if kind == "late" else None)
     at = 30 - np.array([3, 8, 13]) if kind == "left" else np.array([3, 8, 13])
-    exact, drawn = (ends(found.estimate(lambda d: d.sf(at), replicates=count)) for count in (None, 3000))
-    assert np.all(np.abs(drawn - exact) < 0.06 * (exact[1] - exact[0]))
-    exact, drawn = (ends(found.estimate(lambda d: d.median, replicates=count)) for count in (None, 3000))
-    assert np.all(np.abs(drawn - exact) < 0.15 * (exact[1] - exact[0]))
+    exact, drawn = (found.estimate(lambda d: [*d.sf(at), d.median], replicates=count) for count in (None, 3000))
+    assert exact.method != drawn.method
+    assert np.all(np.abs(ends(drawn) - ends(exact)) < [0.06, 0.06, 0.06, 0.15] * (exact.high - exact.low))
 
 
 def test_only_a_question_about_single_points_uses_the_formulas():
