@@ -53,6 +53,7 @@ REFUSED = {
     "posterior d.csv t --family normal --prior flat --quantile 0.5 --intervals wald": "a credible interval",
     "regress d.csv 't ~ x' --quantile 0.5": "as in --at",
     "regress d.csv 't ~ x + maker' --at x=1": "a value for maker",
+    "regress d.csv 't ~ maker' --at maker=Cog": "--at maker=Cog: maker is 'Cog', a level that",
     "regress d.csv 't ~ x' --at z=1": "each of x",
     "regress d.csv 't ~ x' --at x=hot": "a number for x",
     "regress d.csv 't ~ x' --link log --link sd=log": "give each its parameter",
@@ -172,6 +173,11 @@ def test_places_and_coefficients_of_a_regression(estimand):
             "mean at x=3, maker=Bolt": first + 3 * slope + bolt,
         }
     )
+
+
+def test_a_formula_without_covariates_needs_no_place(estimand):
+    found = only(estimand.json("regress d.csv 't ~ 1' --quantile 0.5"))
+    assert found[1:] == pytest.approx(stats.t.interval(0.95, N - 1, D.t.mean(), D.t.sem()), rel=1e-4)
 
 
 def test_quantiles_for_each_row_of_a_file(estimand):

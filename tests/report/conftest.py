@@ -12,6 +12,7 @@ from kept import KEPT
 from scipy import stats
 
 import estimand as es
+from estimand.methods.curves.text import CurveText
 
 matplotlib.use("Agg")
 
@@ -226,6 +227,9 @@ EXAMPLES = {
     "spread": regressed("y ~ x", lambda: es.Normal(sd="~ z")),
     "survival": regressed("y ~ x", es.Weibull),
     "arrays": Example(lambda: es.regress(X=X, y=Y), band, {"data": (X, Y)}),
+    "written curve": Example(
+        lambda: es.fit_curve(CurveText("logistic(2 * x)", ("x",)), X[:, 0], GROWTH), band, {"data": (X[:, 0], GROWTH)}
+    ),
     "curve": Example(lambda: es.fit_curve("logistic", X[:, 0], GROWTH), band, {"data": (X[:, 0], GROWTH)}),
     "kriging": kriged("y ~ g", FRAME, coords=["x", "z"]),
     "kriging a line": kriged("y ~ 1", FRAME, coords=["x"], kernel=es.kernels.RBF() + es.kernels.Linear()),

@@ -130,7 +130,7 @@ def at(found: Any, text: str) -> tuple[str, Any]:
         own |= {precision: False} if precision in text else {}
     known = {name.casefold(): name for name in own} | {name: name for name in own}
     # A name or a label may have a comma of its own.
-    for pair in re.findall(r"([^=]+(?:=.*?)?)(?:[,;](?=[^=,;]+=)|$)", text) or [text]:
+    for pair in re.findall(r"([^=]+(?:=.*?)?)(?:[,;](?=[^=,;]+=)|$)", text):
         written, equals, value = (part.strip().strip("`") for part in pair.partition("="))
         if not equals or (name := known.get(written, known.get(written.casefold()))) is None or name in given:
             raise ValueError(f"--at takes NAME=VALUE once for each of {', '.join(own) or 'no columns'}, not {pair!r}")
@@ -140,7 +140,10 @@ def at(found: Any, text: str) -> tuple[str, Any]:
     frame = {name: _value_at(name, value, own[name]) for name, value in given.items()}
     new = [name for name in own if name in _groupings(found) and name not in given]
     words = [*(f"{name}={value}" for name, value in given.items()), *(f"a new {name}" for name in new)]
-    return ", ".join(words), found.at(_as_fitted(found, frame | dict.fromkeys(new, "a new level")))
+    try:
+        return ", ".join(words), found.at(_as_fitted(found, frame | dict.fromkeys(new, "a new level") or {"": 0.0}))
+    except DataError as error:  # whose row is not one of the file's
+        raise ValueError(f"--at {text}: {re.sub(r'( in)? ?row 0:?', '', str(error)).strip()}") from None
 
 
 def _groupings(found: Any) -> set[str]:

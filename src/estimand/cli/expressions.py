@@ -55,6 +55,7 @@ class Quantity:
         self.paths = list(dict.fromkeys(filter(None, map(_saved_path, ast.walk(self._tree)))))
         self.reads_parameters = False
 
+    @np.errstate(all="ignore")
     def __call__(self, subject: Any, *others: Any) -> Any:
         found = self._value(self._tree, subject, dict(zip(self.paths, others, strict=True)))
         if isinstance(found, Distribution | Mapping):
@@ -64,8 +65,7 @@ class Quantity:
     def is_of(self, subject: Any) -> bool:
         """Whether that has all its names."""
         try:
-            with np.errstate(all="ignore"):
-                self(subject, *(subject for _ in self.paths))
+            self(subject, *(subject for _ in self.paths))
         except ValueError as error:
             return not isinstance(error, UnknownNameError)
         return True

@@ -21,7 +21,10 @@ def _size(result: Any) -> float:
 def nested_test(own: Any, other: Any, written: str) -> Tests:
     """Either may be the wider."""
     is_wider = _size(own) >= _size(other)
-    test = es.lr_test(other, own) if is_wider else es.lr_test(own, other)
+    try:
+        test = es.lr_test(other, own) if is_wider else es.lr_test(own, other)
+    except ValueError as error:
+        raise ValueError(f"--against, with the narrower model first: {error}") from None
     return {
         f"Is this model needed, against {written}?" if is_wider else f"Is {written} needed, against this model?": test
     }

@@ -74,13 +74,13 @@ class Output:
         import matplotlib.pyplot as plt
         from matplotlib.text import Text
 
-        from estimand.report.plots import marks_for
+        from estimand.report.plots import marks_for, pictures
         from estimand.report.plots.fonts import lacking
 
         plt.switch_backend("agg")
         kind, options = models.picture(self.picture)
         if isinstance(result, Result):
-            kind = kind or ("probability" if "per_year" in marks else None)
+            kind = kind or ("probability" if "per_year" in marks and "probability" in pictures(result) else None)
             options = marks_for(result, kind, marks) | options
         figure = np.ravel(result.plot(*filter(None, [kind]), **options))[0].figure
         with replacing(path) as file, warnings.catch_warnings():

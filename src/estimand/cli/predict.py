@@ -87,7 +87,7 @@ def predict(
     output.check(model)
     if file and (questions.spec or questions.at or output != Output(output.as_json)):
         raise ValueError("--spec, --at, --save, --plot and --report are for the saved result, so name no file")
-    found = _found(model, group, whole=file is None)
+    found = (_found if "(" in model else _loaded)(model, group, whole=file is None)
     if file and questions and not applied.has_covariates(found):
         raise ValueError("this result gives the same answers for every row, so name no file")
     if (mean or (file and (questions.level or questions.side))) and not (file and applied.has_covariates(found)):

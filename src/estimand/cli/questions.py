@@ -185,8 +185,7 @@ class Questions(QuantityOptions):
         if not hasattr(best, "estimate"):
             return function(dist, *(common_dist(own, own) for own in others))
         if isinstance(function, Quantity):
-            with np.errstate(all="ignore"):
-                function(*(getattr(own, "best", own).subject for own in (best, *_checked(others))))
+            function(*(getattr(own, "best", own).subject for own in (best, *_checked(others))))
             if function.reads_parameters and isinstance(result, Ranking):
                 if len(result) > 1:
                     raise ValueError(f"{name} is of one family's parameters, so name that with --family")
@@ -212,8 +211,9 @@ class Questions(QuantityOptions):
             return {}
         notes: dict[str, tuple[str, ...]] = {}
         asked = self.asked_of(result, dist)
-        # The indices need both tails, wherever the limits are.
-        asked |= {"capability": Asked(bool, methodcaller("quantile", [0.00135, 0.99865]))} if self.spec else {}
+        if self.limits:  # an index needs the far tail on its side, wherever the limit is
+            tails = np.array([0.00135, 0.99865])[np.isfinite(self.limits)]
+            asked["capability"] = _value(methodcaller("quantile", tails))
         for name, own in asked.items():
             with np.errstate(all="ignore"):
                 places = own.places(dist) if own.places else own.function.places(dist)  # type: ignore[attr-defined]
@@ -255,13 +255,16 @@ class QuestionsAt(Questions):
         return found if found or self.spec or not self.at else {"mean": Asked(Quantity("mean"))}
 
     def _subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
-        if not self.at:
-            if applied.has_covariates(result) and replace(self, estimate=None):
+        places = self.at or []
+        if not places and applied.has_covariates(result) and replace(self, estimate=None):
+            if applied.own_columns(result) != {}:
                 raise ValueError("the distribution depends on the covariates, so say where, as in --at x=3")
+            places = [""]
+        if not places:
             yield from super()._subjects(result)
-        for text in self.at or ():
+        for text in places:
             words, there = applied.at(result, text)
-            yield f" at {words}", there, there.subject
+            yield words and f" at {words}", there, there.subject
 
 
 @dataclass(frozen=True)
@@ -277,7 +280,8 @@ def _was_overruled(result: Any, *answers: Estimate) -> bool:
 
 
 def _if_right(ranking: Ranking, name: str, own: Estimate) -> str:
-    return f"If {ranking.names[0]} were right, the {name} would be {own.value:.4g} ({own.low:.4g} to {own.high:.4g})."
+    value, low, high = (f"{float(f'{number:.4g}'):.7g}" for number in (own.value, own.low, own.high))
+    return f"If {ranking.names[0]} were right, the {name} would be {value} ({low} to {high})."
 
 
 def _noted(reply: Any, *notes: str) -> Any:

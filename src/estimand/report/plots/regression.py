@@ -14,7 +14,7 @@ from estimand.report.plots.figures import parameters
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.hazard import hazard
 from estimand.report.plots.marks import scatter, values_and_sides
-from estimand.report.plots.parts import legend, only_on_request, wrapped
+from estimand.report.plots.parts import legend, only_on_request
 from estimand.report.plots.probability import probability
 from estimand.report.plots.residuals import Residuals
 from estimand.report.plots.scene import Scene
@@ -110,7 +110,7 @@ def _trials(fit: "Curve") -> Any:
 
 def _curve(fit: "Curve", ax: Any = None) -> Any:
     """With several inputs there is no one curve to draw, so it is the observations against the fit."""
-    ax, has_rows, title = axes(ax), _has_rows(fit), wrapped(fit.written.title.replace("`", ""))
+    ax, has_rows, title = axes(ax), _has_rows(fit), getattr(fit.written.f, "text", fit.written.title).replace("`", "")
     if fit.span is None:
         fitted = fit.predict() / _trials(fit)
         scatter(ax, fitted, *_observed(fit))
