@@ -1,6 +1,7 @@
 """What a fit of one column expects: quantiles with their intervals, or on a circle its peaks."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.numerics.types import Array
+from estimand.report.phrases import rounded, with_range
 from estimand.report.saved.distributions import lacks_code
 from estimand.report.terminal import clock
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import Reach
 from estimand.results.result import Estimate, Heading, Measured, Part, Table
 
+B10 = 0.1
+_UNITS = ("seconds", "minutes", "hours", "days", "weeks", "months", "years", "cycles", "km", "miles")
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 # Listed too where the data covers only part of the distribution, the rare ones until it has a few.
 _FINER, _RARE, _FEWEST_SHARES = (0.1, 0.25, 0.75, 0.9), (1e-3, 1e-4, 1e-5), 2
@@ -108,6 +112,20 @@ def _estimated(ranking: Ranking, shares: Array, level: float) -> Estimate | None
         with suppress(DataError, EstimationError):
             return _quickly(ranking).estimate(lambda d: d.quantile(shares), level)
     return None
+
+
+def b10(ranking: Ranking, level: float) -> Estimate | None:
+    """The life by which a tenth fail, unless the data stops far short of it."""
+    found = None if ranking.best.reach.is_far(B10) else _estimated(ranking, np.array([B10]), level)
+    return found and replace(found, value=found.value[0], low=found.low[0], high=found.high[0])
+
+
+def b10_words(found: Estimate, column: str | None) -> str:
+    """A column that is named after its unit gives the number one."""
+    unit = f" {column.lower()}" if column and column.lower() in _UNITS else ""
+    if not np.isfinite(found.value):
+        return f"B10 life is at least {rounded(found.low)}{unit}"
+    return f"B10 life is {with_range(found.value, (found.low, found.high), after=unit)}"
 
 
 def quantiles(ranking: Ranking, level: float = 0.95) -> list[Part]:

@@ -1,23 +1,28 @@
 """What a report says first: each kind of result in a sentence or two, for a reader who is not a statistician."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
-from estimand.report.expectations import peak_parts, percent, quantiles
-from estimand.report.registry import findings_writer
+from estimand.report.effects import is_life_data
+from estimand.report.expectations import B10, b10, b10_words, is_column, peak_parts, percent, quantiles
+from estimand.report.phrases import MOST_NAMED, rounded, some, with_range
+from estimand.report.plots.parts import key_words
+from estimand.report.registry import findings_writer, listed
+from estimand.report.saved.distributions import lacks_code
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
-from estimand.results.result import Heading, Line, Measured, Part, Table, count, parts_of
-from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, in_words, is_slight, tail_words
+from estimand.results.result import Estimate, Heading, Line, Measured, Part, Table, common_dist, count, parts_of
+from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, is_slight, tail_words
 
 _SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
 _MOST_OF_IT = 0.9
-_MOST_NAMED, _MOST_GROUPS = 6, 300
+_MOST_GROUPS, _MOST_COMPARED, _MOST_IN_HEADLINE = 300, 60, 2
+_OF_COEFFICIENTS = ("regression_findings:of_regression", "regression_findings:of_hierarchical")
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
@@ -30,11 +35,6 @@ class Findings(NamedTuple):
     details: Any = None
 
 
-def _some(names: Iterable[Any]) -> str:
-    names = list(map(str, names))
-    return in_words(names if len(names) <= _MOST_NAMED else [*names[: _MOST_NAMED - 1], f"{len(names) - 5} more"])
-
-
 def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE) -> Findings:
     name, test = verdict.models[0], verdict.test
     if verdict.kind == "untested":
@@ -45,7 +45,7 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
         if n < TOO_FEW_TO_TELL:
             return Findings(f"There is too little data to confirm or rule out {name}", [verdict.text], "caution")
         verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
-        headline = f"{_some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
+        headline = f"{some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
         is_partial = covered.high - covered.low < _MOST_OF_IT
         headline += ", as far as it goes" * (is_partial and not doubt)
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
@@ -57,16 +57,52 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
     return Findings(f"{name} does not fit the data" if alone else "None of these models fits the data", parts, "bad")
 
 
+def _mixture_gist(dist: Any) -> str:
+    if not is_column(dist) or dist.circular:
+        shares = some(f"{weight:.0%}" for weight in sorted(dist.weights, reverse=True))
+        return f"The data looks like {dist.k} clusters, with {shares} of the rows"
+    places = sorted((float(own.median), weight) for own, weight in zip(dist.components, dist.weights, strict=True))
+    error = (places[-1][0] - places[0][0]) / 10
+    return "The data looks like a mix of " + some(f"{weight:.0%} around {rounded(at, error)}" for at, weight in places)
+
+
+def _gist(dist: Any) -> str | None:
+    """Where a distribution lies, in a few words."""
+    if isinstance(dist, Mixture | JointMixture) and dist.k > 1 and not lacks_code(dist):
+        return None if getattr(dist, "batch_shape", ()) else _mixture_gist(dist)
+    if not is_column(dist) or dist.circular:
+        return None
+    values = dist.quantile([0.05, 0.5, 0.95])
+    low, middle, high = (f"{own:,.0f}" if dist.support.whole else rounded(own, np.ptp(values) / 10) for own in values)
+    return f"The median is {middle}, and nine values in ten lie from {low} to {high}"
+
+
+def _of_lives(found: Findings, estimate: Estimate | None, column: str | None) -> Findings:
+    if estimate is None:
+        return found
+    meaning = f"A tenth of the units fail by then. The range is a {percent(estimate.level)} interval."
+    return found._replace(
+        headline=f"The {b10_words(estimate, column)}", parts=[meaning, f"{found.headline}.", *found.parts]
+    )
+
+
 def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: list[Part]) -> Findings:
     """A model that is rejected is not asked what to expect, but its rows are."""
     fit, is_rejected = ranking[ranking.plausible[0]], ranking.verdict.kind == "none"
-    first = [] if found.tone == "bad" else peak_parts(fit.dist)
+    found = found._replace(parts=[*([] if found.tone == "bad" else peak_parts(fit.dist)), *found.parts])
 
     def details() -> list[Part]:
         table = [] if is_rejected and not fit.has_values else quantiles(ranking, level)
         return [*table, *parts_of(fit), *rest]
 
-    return found._replace(parts=[*first, *found.parts], details=details)
+    if is_life_data(fit.censoring) and is_column(fit.dist):
+        found = _of_lives(found, b10(ranking, level), fit.column or ranking.column)
+    elif found.tone != "bad" and not any(map(fit.reach.is_far, (0.05, 0.95))) and (gist := _gist(fit.dist)):
+        if hasattr(fit.dist, "components") or ranking.verdict.kind == "untested":
+            found = found._replace(headline=gist, parts=[f"{found.headline}.", *found.parts])
+        else:
+            found = found._replace(parts=[f"{gist}.", *found.parts])
+    return found._replace(details=details)
 
 
 def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
@@ -98,13 +134,13 @@ def of_fit(fit: Any, level: float) -> Findings:
         why = "It is not a fit by likelihood" if fit.has_values else "Its data is not at hand"
         why = getattr(fit, "why_untested", why)
         ranking = _alone(name, fit, f"{why}, so it has not been tested here for how well it fits.")
-        found = Findings(f"A {name} model of {fit.observations}", [ranking.verdict.text])
+        found = Findings(f"This is a {name} model of {fit.observations}", [ranking.verdict.text])
     return _with_expectations(found, ranking, level, [])
 
 
 def of_density(fit: Any, level: float) -> Findings:
     caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
-    found = Findings(f"The shape of {fit.observations}", [caveat])
+    found = Findings(f"This is the shape of {fit.observations}", [caveat])
     return _with_expectations(found, _alone("density", fit, caveat), level, [])
 
 
@@ -112,7 +148,9 @@ def of_empirical(fit: Any, level: float) -> Findings:
     caveat = "This follows the data without assuming a shape, so it says nothing beyond the values seen."
     median = fit.dist.median
     headline = f"The median of {fit.observations} is {median:.4g}"
-    return Findings(headline if np.isfinite(median) else f"The distribution of {fit.observations}", [caveat])
+    found = Findings(headline if np.isfinite(median) else f"This is the distribution of {fit.observations}", [caveat])
+    is_life = is_life_data(fit.censoring) and np.isfinite(fit.dist.quantile(B10))
+    return _of_lives(found, fit.estimate(lambda d: d.quantile(B10), level) if is_life else None, fit.column)
 
 
 def of_curves(groups: Any, level: float) -> Findings:
@@ -137,54 +175,13 @@ def of_categorical(fit: Any, level: float) -> Findings:
     )
 
 
-def of_regression(fit: Any, level: float) -> Findings:
-    ends = {name: pair for name, pair in fit.confint(level).items() if not name.endswith("Intercept")}
-    clear = {name: low > 0 for name, (low, high) in ends.items() if low > 0 or high < 0}
-    parts: list[Part] = [
-        f"{words}: {_some(names)}."
-        for words, names in [
-            ("Clearly above zero", [name for name, rises in clear.items() if rises]),
-            ("Clearly below zero", [name for name, rises in clear.items() if not rises]),
-            ("Could be zero", [name for name in ends if name not in clear]),
-        ]
-        if names
-    ]
-    response, doubts = fit.inputs.response_name, fit.doubts
-    if not ends:
-        return Findings(f"The level of {response}", [_intervals(fit.coef, fit.confint(level), level), *doubts])
-    parts.append(
-        f"Each is judged by its {percent(level)} interval, with the others held fixed. A link does not prove a cause."
-    )
-    terms = f"{len(clear)} of {len(ends)} term{'s' * (len(ends) > 1)} {'has' if len(clear) == 1 else 'have'}"
-    return Findings(f"{terms} a clear link with {response}", parts + doubts, "caution" if doubts else "plain")
-
-
-def of_hierarchical(fit: Any, level: float) -> Findings:
-    found, rows, hierarchy = of_regression(fit, level), fit.shown_components, fit.solution.hierarchy
-    spreads = {name: rows[name] for name in fit.solution.components.places}
-    parts: list[Part] = [
-        _intervals({n: own[0] for n, own in spreads.items()}, {n: own[2:] for n, own in spreads.items()}, 0.95)
-    ]
-    bends = [f"{own.name} bends with {fit.edf[own.name]:.1f} effective parameters." for own in hierarchy.smooths]
-    if bends:
-        bends.append("A smooth's coefficients are only its average slope; its picture shows the whole curve.")
-    return found._replace(parts=[*found.parts, *parts * bool(spreads), *bends])
-
-
-def _intervals(values: dict[str, Any], ends: dict[str, Any], level: float) -> Line:
+def intervals_line(values: Mapping[str, Any], ends: Mapping[str, Any], level: float) -> Line:
     cells: list[Any] = []
-    for name, (low, high) in list(ends.items())[:_MOST_NAMED]:
+    for name, (low, high) in list(ends.items())[:MOST_NAMED]:
         if not np.ndim(low):
             value, low, high = (Measured(number, high - low) for number in (values[name], low, high))
             cells += [f"{name} is about ", value, f" ({percent(level)}: ", low, " to ", high, "). "]
     return Line(cells)
-
-
-def of_curve(fit: Any, level: float) -> Findings:
-    headline = f"The data is taken to be {type(fit.model).__name__} about the fitted curve"
-    if fit.sd is not None and fit.solution.model.dispersion is None:
-        headline = f"The data lies about {fit.sd:.3g} from the fitted curve"
-    return Findings(headline, [_intervals(fit.params, fit.confint(level), level)])
 
 
 def of_leave_one_out(loo: Any, level: float, name: str = "the response") -> Findings:
@@ -201,13 +198,57 @@ def of_leave_one_out(loo: Any, level: float, name: str = "the response") -> Find
 
 def of_posterior(posterior: Any, level: float) -> Findings:
     centres = {name: own.median if isinstance(own, Family) else own.mean for name, own in posterior.params.items()}
+    ends = posterior.interval(level)
+    meaning = f"Each range has a {percent(level)} chance of holding the true value, if the model and prior are right."
+    if listed(type(fit := getattr(posterior, "fit", None)), "findings") in _OF_COEFFICIENTS and not (
+        fit.inputs.formula and fit.inputs.formula.parsed.smooths
+    ):
+        from estimand.report.regression_findings import of_coefficients
+
+        cov = np.atleast_2d(np.cov([posterior.draws[name] for name in fit.coef]))
+        found = of_coefficients(fit, centres, ends, cov, level)
+        return found._replace(parts=[*found.parts, meaning])
+    told = [f"{name} is about {with_range(centres[name], ends[name])}" for name in ends if not np.ndim(centres[name])]
+    vectors = (name for name in ends if np.ndim(centres[name]) == 1 and len(centres[name]) <= MOST_NAMED)
+    told = told or [f"{name} is about ({', '.join(map(rounded, centres[name]))})" for name in vectors]
+    if not told:
+        return Findings(f"What {count(posterior.n)} observations and the prior say about {some(ends)}", [meaning])
+    rest = [intervals_line(centres, ends, level)] * (len(told) > _MOST_IN_HEADLINE)
+    found = Findings(f"Given the data, {' and '.join(told[:_MOST_IN_HEADLINE])}", [*rest, meaning])
+    is_life = is_life_data(posterior.censoring) and not posterior.has_covariates
+    return _of_lives(found, posterior.estimate(lambda d: d.quantile(B10), level) if is_life else None, posterior.column)
+
+
+def of_estimate(estimate: Estimate, level: float) -> Findings:
+    if np.ndim(estimate.value):
+        return of_result(estimate, level)
+    words = with_range(estimate.value, (estimate.low, estimate.high))
+    return Findings(f"The estimate is {words}", parts_of(estimate), details=[])
+
+
+def of_shrinkage(found: Any, level: float) -> Findings:
+    top, bottom = np.nanargmax(found.shrunk), np.nanargmin(found.shrunk)
+    first, last = (f"arm {arm}" if found.labels is None else found.labels[arm] for arm in (bottom, top))
+    span = f"{rounded(found.shrunk[bottom])} for {first} to {rounded(found.shrunk[top])} for {last}"
     return Findings(
-        f"What {count(posterior.n)} observations and the prior say about {_some(posterior.params)}",
-        [
-            _intervals(centres, posterior.interval(level), level),
-            f"Each range has a {percent(level)} chance of holding the true value, if the model and prior are right.",
-        ],
+        f"The rates run from {span}", ["Each is drawn towards the others, the more so the less data it has."]
     )
+
+
+def of_comparison(comparison: Any, level: float) -> Findings:
+    return Findings(f"{comparison.best} predicts best, of {len(comparison.scores)} models", [])
+
+
+def of_study(study: Any, level: float) -> Findings:
+    largest, quantity = max(own.n for own in study.findings), study.findings[0].quantity
+    rivals = [own for own in study.findings if (own.n, own.quantity) == (largest, quantity) and np.isfinite(own.mse)]
+    if not rivals:
+        return of_result(study, level)
+    best = min(rivals, key=lambda own: own.mse)
+    headline = (
+        f"With {largest:,} observations, {best.estimator} typically misses {quantity} by {rounded(best.mse**0.5)}"
+    )
+    return Findings(headline, ["No other estimator in this simulation was closer."] * (len(rivals) > 1))
 
 
 def of_test(test: Any, level: float) -> Findings:
@@ -216,12 +257,32 @@ def of_test(test: Any, level: float) -> Findings:
     return Findings(headline, parts_of(test), "bad" if rejected else "good", [])
 
 
+def _range_of_groups(groups: Any) -> str | None:
+    """The groups with the least and the greatest median, or for lives B10."""
+    if not 1 < len(groups) <= _MOST_COMPARED or getattr(groups, "unit", "group") != "group":
+        return None
+    fits = {key: getattr(groups[key], "best", groups[key]) for key in groups}
+    if not all(is_column(dist := common_dist(fit)) and not dist.circular for fit in fits.values()):
+        return None
+    is_life = any(is_life_data(getattr(fit, "censoring", None)) for fit in fits.values())
+    share, name = (B10, "B10 life") if is_life else (0.5, "median")
+    values = {key: float(fit.dist.quantile(share)) for key, fit in fits.items()}
+    if not np.isfinite(list(values.values())).all() or any(
+        getattr(fit, "reach", WHOLE).is_far(share) for fit in fits.values()
+    ):
+        return None
+    low, high = (pick(values, key=values.__getitem__) for pick in (min, max))
+    gap = values[high] - values[low]
+    ends = (f"{rounded(values[key], gap / 10)} for {key_words(key)}" for key in (low, high))
+    return f"The {name} runs from {' to '.join(ends)}" if gap else None
+
+
 def of_groups(groups: Any, level: float) -> Findings:
     headline = f"{groups.title} each of {count(len(groups.all_keys))} groups"
     details = groups.table_parts(_MOST_GROUPS)[1:]
     if not groups.failed:
         return Findings(headline, ["Every group has its own result."], details=details)
-    return Findings(headline, [f"These could not be fitted: {_some(groups.failed)}."], "caution", details)
+    return Findings(headline, [f"These could not be fitted: {some(groups.failed)}."], "caution", details)
 
 
 def of_stream(stream: Any, level: float) -> Findings:
@@ -230,6 +291,8 @@ def of_stream(stream: Any, level: float) -> Findings:
 
 def of_result(result: Any, level: float) -> Findings:
     first, *rest = parts_of(result)
+    if isinstance(first, Heading) and (gist := _gist(common_dist(result))):
+        return Findings(gist, [f"{first.text}."], details=rest)
     if isinstance(first, Heading):
         return Findings(first.text, [], details=rest)
     return Findings("The estimate", [first], details=rest)

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from estimand.errors import DataError, NotSavedError
+from estimand.report.effects import is_life_data
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings, opening
 from estimand.report.plots import pictures
@@ -71,7 +72,9 @@ class Section(NamedTuple):
 
 
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
-    for kind, draw in pictures(result).items():
+    is_life = is_life_data(getattr(getattr(result, "best", result), "censoring", None))
+    leading = ("probability", "curve") if is_life else ("curve",)
+    for kind, draw in sorted(pictures(result).items(), key=lambda own: (*leading, own[0]).index(own[0])):
         if names := getattr(draw, "parameters", None):
             yield from ((kind, partial(draw, parameter=name)) for name in names[:_MOST_PARAMETERS])
         elif kind != "profile" and getattr(draw, "in_report", True):

@@ -15,13 +15,13 @@ class Listing(NamedTuple):
     saved: str | None = None
     # In `plots`, the function that lists its pictures by kind, with the default first.
     pictures: str | None = None
-    # In `findings`, the function that writes what its page says first.
+    # In `findings` unless it names another module, the function that writes what its page says first.
     findings: str | None = None
 
 
 REGISTRY = {
     "results.result:Result": Listing(findings="of_result"),
-    "results.result:Estimate": Listing("estimate", "figures:of_estimate"),
+    "results.result:Estimate": Listing("estimate", "figures:of_estimate", "of_estimate"),
     "results.result:Test": Listing("test", "figures:of_test", "of_test"),
     "results.simulated_tests:GoodnessOfFit": Listing("goodness of fit"),
     "results.fit:Fit": Listing("fit", "fits:of_fit", "of_fit"),
@@ -32,12 +32,14 @@ REGISTRY = {
     "methods.density.result:DensityFit": Listing("density fit", "density:of_density", "of_density"),
     "families.empirical:Empirical": Listing(pictures="empirical:of_dist"),
     "methods.empirical.result:EmpiricalFit": Listing("empirical fit", "empirical:of_empirical", "of_empirical"),
-    "methods.regression.result:Regression": Listing("regression", "regression:of_regression", "of_regression"),
+    "methods.regression.result:Regression": Listing(
+        "regression", "regression:of_regression", "regression_findings:of_regression"
+    ),
     "methods.hierarchical.result:HierarchicalRegression": Listing(
-        "hierarchical regression", "hierarchical:of_hierarchical", "of_hierarchical"
+        "hierarchical regression", "hierarchical:of_hierarchical", "regression_findings:of_hierarchical"
     ),
     "methods.regression.at:Fitted": Listing(pictures="regression:of_fitted"),
-    "methods.curves.result:Curve": Listing("curve", "regression:of_curve", "of_curve"),
+    "methods.curves.result:Curve": Listing("curve", "regression:of_curve", "regression_findings:of_curve"),
     "methods.kriging.result:Kriging": Listing("kriging", "kriging:of_kriging", "of_kriging"),
     "methods.kriging.result:LeaveOneOut": Listing("leave-one-out", "regression:of_leave_one_out", "of_leave_one_out"),
     "methods.kriging.variogram:Variogram": Listing("variogram", "kriging:of_variogram"),
@@ -48,9 +50,9 @@ REGISTRY = {
     "bayes.discrete:DiscretePosterior": Listing("discrete posterior"),
     "bayes.checks:PredictiveCheck": Listing("predictive check", "checks:of_check"),
     "bayes.checks:PosteriorLoo": Listing("posterior leave-one-out", "checks:of_loo"),
-    "bayes.loo_comparison:LooComparison": Listing("posterior comparison", "checks:of_comparison"),
-    "bayes.empirical:Shrinkage": Listing("shrinkage", "posteriors:of_shrinkage"),
-    "tasks.study:Study": Listing("study", "study:of_study"),
+    "bayes.loo_comparison:LooComparison": Listing("posterior comparison", "checks:of_comparison", "of_comparison"),
+    "bayes.empirical:Shrinkage": Listing("shrinkage", "posteriors:of_shrinkage", "of_shrinkage"),
+    "tasks.study:Study": Listing("study", "study:of_study", "of_study"),
     "tasks.classify:Classifier": Listing("classifier", "classifiers:of_classifier"),
     "tasks.groups.result:Groups": Listing("groups", "groups:of_groups", "of_groups"),
     "tasks.groups.empirical:EmpiricalGroups": Listing(None, "empirical:of_curves", "of_curves"),
@@ -113,4 +115,5 @@ def picture_lister(cls: type) -> Callable[[Any], Any] | None:
 
 
 def findings_writer(cls: type) -> Callable[[Any, float], Any]:
-    return pkgutil.resolve_name(f"estimand.report.findings:{listed(cls, 'findings')}")
+    module, _, name = str(listed(cls, "findings")).rpartition(":")
+    return pkgutil.resolve_name(f"estimand.report.{module or 'findings'}:{name}")

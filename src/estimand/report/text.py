@@ -4,6 +4,7 @@ import html
 import math
 import numbers
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,15 @@ def printable(text: str) -> str:
     """Users' labels may hold control characters, which a terminal would obey."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return "".join(own if own.isprintable() or unicodedata.category(own) == "Zs" else repr(own)[1:-1] for own in text)
+
+
+def width(text: str) -> int:
+    """In a terminal's columns: two for a full-width character, and none for a combining mark."""
+    if text.isascii():
+        return len(text)
+    letters = (own for own in unicodedata.normalize("NFC", text) if unicodedata.category(own) not in ("Mn", "Me"))
+    return sum(1 + (unicodedata.east_asian_width(own) in ("W", "F")) for own in letters)
 
 
 def _paragraph(part: Line | str) -> str:
@@ -57,11 +66,12 @@ def _worded(table: Table) -> list[bool]:
 
 def _table_lines(table: Table) -> list[str]:
     cells = [[cell_text(cell) for cell in row] for row in (table.columns, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     worded = _worded(table)
 
     def line(row: list[str]) -> str:
-        padded = (text.ljust(w) if left else text.rjust(w) for text, w, left in zip(row, widths, worded, strict=True))
+        gaps = (" " * (room - width(text)) for text, room in zip(row, widths, strict=True))
+        padded = (text + gap if left else gap + text for text, gap, left in zip(row, gaps, worded, strict=True))
         return ("  " + "  ".join(padded)).rstrip()
 
     return [line(row) for row in cells]
