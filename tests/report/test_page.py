@@ -37,13 +37,13 @@ def pictures_in(page):
     [
         ("ranking", "Gamma fits the data", 6),
         ("edge", "Uniform does not fit the data", 5),
-        ("joint mixture", "The mixture fits the data", 2),
-        ("kde", "The shape of 120 observations", 1),
-        ("softmax", "terms have a clear link with g", 2),
+        ("joint mixture", "The data looks like 2 clusters, with 50% and 50% of the rows", 2),
+        ("kde", "nine values in ten lie from", 1),
+        ("softmax", "no clear link between g and x", 2),
         ("kriging", "Predictions of y are typically out by", 2),
-        ("beta posterior", "What 120 observations and the prior say about p", 2),
-        ("groups", "each of 4 groups", 7),
-        ("stream of statistics", "A Gamma model of 120 observations", 3),
+        ("beta posterior", "Given the data, p is about 0.42", 2),
+        ("groups", "The median runs from", 7),
+        ("stream of statistics", "The median is 4.78", 3),
     ],
 )
 def test_the_verdict_comes_first_and_nothing_is_fetched(name, headline, pictures, named, page_of):

@@ -131,8 +131,9 @@ class _Terms:
 
     def columns(self, factors: Any) -> tuple[str, ...]:
         """Those of the data that they read."""
-        read = (name for own in factors for name in (self.parsed.names(own) if self.parsed else [own]))
-        return tuple(dict.fromkeys(name for name in read if name not in ("np", "contr", "pi")))
+        code = self.parsed.code if self.parsed else {}
+        read = (name for own in factors for name in (code[own].categories or code[own].names if own in code else [own]))
+        return tuple(dict.fromkeys(name for name in read if name not in ("np", "pi")))
 
     def coefficients(self, term: tuple[str, ...]) -> list[str]:
         if (whole := ":".join(term)) in self.known:

@@ -1,7 +1,6 @@
 """What a fit of one column expects: quantiles with their intervals, or on a circle its peaks."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -116,16 +115,16 @@ def _estimated(ranking: Ranking, shares: Array, level: float) -> Estimate | None
 
 def b10(ranking: Ranking, level: float) -> Estimate | None:
     """The life by which a tenth fail, unless the data stops far short of it."""
-    found = None if ranking.best.reach.is_far(B10) else _estimated(ranking, np.array([B10]), level)
-    return found and replace(found, value=found.value[0], low=found.low[0], high=found.high[0])
+    return None if ranking.best.reach.is_far(B10) else _estimated(ranking, np.array([B10]), level)
 
 
 def b10_words(found: Estimate, column: str | None) -> str:
     """A column that is named after its unit gives the number one."""
     unit = f" {column.lower()}" if column and column.lower() in _UNITS else ""
-    if not np.isfinite(found.value):
-        return f"B10 life is at least {rounded(found.low)}{unit}"
-    return f"B10 life is {with_range(found.value, (found.low, found.high), after=unit)}"
+    value, low, high = np.ravel([found.value, found.low, found.high]).tolist()
+    if not np.isfinite(value):
+        return f"B10 life is at least {rounded(low)}{unit}"
+    return f"B10 life is {with_range(value, (low, high), after=unit)}"
 
 
 def quantiles(ranking: Ranking, level: float = 0.95) -> list[Part]:

@@ -200,9 +200,9 @@ def of_posterior(posterior: Any, level: float) -> Findings:
     centres = {name: own.median if isinstance(own, Family) else own.mean for name, own in posterior.params.items()}
     ends = posterior.interval(level)
     meaning = f"Each range has a {percent(level)} chance of holding the true value, if the model and prior are right."
-    if listed(type(fit := getattr(posterior, "fit", None)), "findings") in _OF_COEFFICIENTS and not (
-        fit.inputs.formula and fit.inputs.formula.parsed.smooths
-    ):
+    fit: Any = getattr(posterior, "fit", posterior)
+    kind: type = type(fit)
+    if listed(kind, "findings") in _OF_COEFFICIENTS and not (fit.inputs.formula and fit.inputs.formula.parsed.smooths):
         from estimand.report.regression_findings import of_coefficients
 
         cov = np.atleast_2d(np.cov([posterior.draws[name] for name in fit.coef]))
@@ -280,9 +280,12 @@ def _range_of_groups(groups: Any) -> str | None:
 def of_groups(groups: Any, level: float) -> Findings:
     headline = f"{groups.title} each of {count(len(groups.all_keys))} groups"
     details = groups.table_parts(_MOST_GROUPS)[1:]
+    found = Findings(headline, [], details=details)
+    if spread := _range_of_groups(groups):
+        found = Findings(spread, [f"{headline}. Chance alone makes estimates differ."], details=details)
     if not groups.failed:
-        return Findings(headline, ["Every group has its own result."], details=details)
-    return Findings(headline, [f"These could not be fitted: {some(groups.failed)}."], "caution", details)
+        return found
+    return found._replace(parts=[*found.parts, f"These could not be fitted: {some(groups.failed)}."], tone="caution")
 
 
 def of_stream(stream: Any, level: float) -> Findings:
