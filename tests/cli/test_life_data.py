@@ -206,6 +206,16 @@ def test_dates_with_a_unit_a_status_and_a_formula(estimand):
         assert np.exp(found["coef"]["Intercept"]) == approx(DAYS / failures)
 
 
+def test_a_unit_with_no_end_needs_no_status(estimand):
+    rows, options = dated("%Y-%m-%d").replace(";F", ";failed").replace(";S", ";failed"), f"{DATES} --as-of 2024-04-01"
+    assert rate(estimand, f"{options} --observed status", rows) == approx(3 / DAYS)
+    found = estimand.json(f"regress - 'Censored.right(days, status) ~ 1' --family exponential {options}", rows)
+    assert np.exp(found["coef"]["Intercept"]) == approx(DAYS / 3)
+    assert "line 4 has a status that contradicts" in estimand.error(
+        f"fit - {options} --observed status", rows.replace("; ", ";failed")
+    )
+
+
 def test_times_zones_and_a_failure_on_the_first_day(estimand):
     rows = "installed,removed\n2024-03-30T12:00+01:00,2024-03-31T12:00+02:00\n2024-01-01 8:00 AM,2024-01-01 9:00 PM\n"
     assert rate(estimand, f"{DATES} --time-unit hours", rows) == approx(2 / (23 + 13))

@@ -228,8 +228,7 @@ class Recording(Limits):
         if not self.upper:
             is_ready = isinstance(found.data, es.Censored) or found.data.dtype.kind == "f"
             values = found.data if is_ready else table.numbers(columns[0] if columns else None)
-            has_value = ~np.isnan(getattr(values, "lower", values))
-            seen = exact_rows(table, self.observed, self.censored, self.left, has_value)
+            seen = exact_rows(table, self.observed, self.censored, self.left, values)
             return found._replace(data=(es.Censored.left if self.left else es.Censored.right)(values, seen))
         values = table.numbers(columns[0] if columns else None)
         upper = table.numbers(self.upper)

@@ -1,10 +1,11 @@
 """Which rows are censored, by the column that --observed or --censored names."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from estimand.data import status
+from estimand.data.censored import needs_status
 from estimand.data.files.table import FileTable
 from estimand.data.status import BLANK, code_of
 from estimand.errors import DataError
@@ -29,12 +30,14 @@ class StatusOption(NamedTuple):
 
 
 class _Statuses:
-    def __init__(self, table: FileTable, name: str, has_value: Array) -> None:
+    def __init__(self, table: FileTable, name: str, values: Any) -> None:
         self.name, (labels, places) = table.name(name), table.levels(table.find(name), quietly=True)
         self.places = np.where(places < 0, len(labels), places)
         self.codes = [*map(code_of, labels), BLANK]
         self.spellings = dict(zip(self.codes[::-1], [*labels, BLANK][::-1], strict=True)) | {BLANK: BLANK}
-        self._rows = np.flatnonzero(has_value)
+        # A row with no value needs no status, and nor does one that is censored already.
+        is_blank = np.equal(self.codes, BLANK)[self.places]
+        self._rows = np.flatnonzero(~np.isnan(getattr(values, "lower", values)) & (needs_status(values) | ~is_blank))
         self.counts: dict[str, int] = {}
         for code, number in zip(self.codes, np.bincount(self.places[self._rows]).tolist(), strict=False):
             if number:
@@ -96,7 +99,7 @@ def _as_usual(column: _Statuses, earlier: list[str], is_observed: bool, is_left:
     return found
 
 
-def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_left: bool, has_value: Array) -> Array:
+def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_left: bool, values: Any) -> Array:
     """1 where a value is exact, 0 where it is censored, and NaN where the file does not say."""
     options = {kind: StatusOption.of(text, table) for kind, text in ((True, observed), (False, censored)) if text}
     first, *second = options.values()
@@ -104,7 +107,7 @@ def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_
         raise ValueError("give only one of --observed and --censored, unless both name codes of one column")
     if second and (shared := first.codes & second[0].codes):
         raise ValueError(f"--observed and --censored both name {min(shared)}")
-    column = _Statuses(table, first.column, has_value)
+    column = _Statuses(table, first.column, values)
     if stated := {code: kind for kind, option in options.items() for code in sorted(option.codes)}:
         found = _as_stated(column, stated, is_left)
     else:

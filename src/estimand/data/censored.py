@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_row, refuse_first
+from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_row, refuse_first, same_length
 from estimand.data.frames import Labels, as_values
 from estimand.data.pairing import check_paired
 from estimand.data.status import BLANK, code_of, exactness
@@ -74,7 +74,7 @@ class Censored:
     @classmethod
     def _one_sided(cls, values: Any, observed: Any, open_end: float) -> "Censored":
         indexes, name = check_paired({"the values": values, "observed": observed}), name_of(values)
-        observed = _from_codes(observed, open_end < 0)
+        observed = _from_codes(observed, values, open_end < 0)
         if isinstance(values, Censored):
             return values._opened(observed, open_end)
         values, seen = _with_flags(values, observed)
@@ -124,7 +124,12 @@ def refuse_labels(labels: Labels, are_bad: list[bool], cause: str, what: str = "
         raise DataError(f"{what.format(row=row)} is {labels.levels[labels.codes[row]]!r:.60}, {cause}", row)
 
 
-def _from_codes(observed: Any, is_left: bool) -> Any:
+def needs_status(values: Any) -> Array:
+    """The rows that have a value which is not a limit already."""
+    return np.isfinite(values.upper - values.lower if isinstance(values, Censored) else as_numbers(values))
+
+
+def _from_codes(observed: Any, values: Any, is_left: bool) -> Any:
     """Status codes as 1 and 0. Numbers stay as they are."""
     if not np.ndim(observed) or not isinstance(labels := as_values(observed, "observed"), Labels):
         return observed
@@ -136,7 +141,9 @@ def _from_codes(observed: Any, is_left: bool) -> Any:
     flags = np.array([*(found.get(code, np.nan) for code in codes), np.nan], float)[labels.codes]
     if len(set(found.values())) == 1:
         refuse_first(
-            np.isnan(flags), flags, "the status in row {row} is blank, which may be a code of its own; fill it in"
+            np.isnan(flags) & same_length(needs_status(values), len(flags), "the values"),
+            flags,
+            "the status in row {row} is blank, which may be a code of its own; fill it in",
         )
     return flags
 

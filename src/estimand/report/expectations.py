@@ -115,7 +115,12 @@ def _estimated(ranking: Ranking, shares: Array, level: float) -> Estimate | None
 
 def b10(ranking: Ranking, level: float) -> Estimate | None:
     """The life by which a tenth fail, unless the data stops far short of it."""
-    return None if ranking.best.reach.is_far(B10) else _estimated(ranking, np.array([B10]), level)
+    fit, places = ranking.best, ranking.plausible
+    if fit.has_own_intervals and fit.n_params and not fit.reach.is_far(B10):
+        is_sure = ranking.verdict.kind != "none" and not ranking.verdict.doubts_a_tail and len(places) == 1
+        with suppress(DataError, EstimationError):
+            return (ranking[places[0]] if is_sure else ranking).estimate(lambda d: d.quantile(B10), level)
+    return None
 
 
 def b10_words(found: Estimate, column: str | None) -> str:

@@ -45,7 +45,8 @@ def _judged(verdict: Any, alone: bool, n: float = np.inf, covered: Reach = WHOLE
         if n < TOO_FEW_TO_TELL:
             return Findings(f"There is too little data to confirm or rule out {name}", [verdict.text], "caution")
         verb = "fit the data equally well" if verdict.kind == "several" else "fits the data"
-        headline = f"{some(verdict.models)} {verb}" + ", but take care in the tails" * doubt
+        names = some(verdict.models) if len(verdict.models) <= 2 else f"{name} and {len(verdict.models) - 1} others"
+        headline = f"{names} {verb}" + ", but take care in the tails" * doubt
         is_partial = covered.high - covered.low < _MOST_OF_IT
         headline += ", as far as it goes" * (is_partial and not doubt)
         return Findings(headline, [verdict.text], "caution" if doubt else "good")
@@ -77,13 +78,18 @@ def _gist(dist: Any) -> str | None:
     return f"The median is {middle}, and nine values in ten lie from {low} to {high}"
 
 
+def _retitled(found: Findings, headline: str, *parts: Part) -> Findings:
+    """The old headline moves down, unless it is of a good fit, which the verdict says too."""
+    return found._replace(
+        headline=headline, parts=[*parts, *[f"{found.headline}."] * (found.tone != "good"), *found.parts]
+    )
+
+
 def _of_lives(found: Findings, estimate: Estimate | None, column: str | None) -> Findings:
     if estimate is None:
         return found
     meaning = f"A tenth of the units fail by then. The range is a {percent(estimate.level)} interval."
-    return found._replace(
-        headline=f"The {b10_words(estimate, column)}", parts=[meaning, f"{found.headline}.", *found.parts]
-    )
+    return _retitled(found, f"The {b10_words(estimate, column)}", meaning)
 
 
 def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: list[Part]) -> Findings:
@@ -99,7 +105,7 @@ def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: li
         found = _of_lives(found, b10(ranking, level), fit.column or ranking.column)
     elif found.tone != "bad" and not any(map(fit.reach.is_far, (0.05, 0.95))) and (gist := _gist(fit.dist)):
         if hasattr(fit.dist, "components") or ranking.verdict.kind == "untested":
-            found = found._replace(headline=gist, parts=[f"{found.headline}.", *found.parts])
+            found = _retitled(found, gist)
         else:
             found = found._replace(parts=[f"{gist}.", *found.parts])
     return found._replace(details=details)

@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,12 +24,14 @@ from estimand.report.plots import pictures
 from estimand.report.plots.bands import LEVEL
 from estimand.report.plots.rendering import as_svg
 from estimand.report.text import as_html, printable
-from estimand.results.result import Estimate, Part, Result, parts_of
+from estimand.results.result import Estimate, Part, Result, Table, parts_of
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
 _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
+# Beside the first.
+_MOST_COLUMNS = 7
 # Of the groups. A picture takes a tenth of a second, and some tens of kilobytes.
 _MOST_SECTIONS, _MOST_PICTURED = 60, 30
 
@@ -72,7 +75,8 @@ class Section(NamedTuple):
 
 
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
-    is_life = is_life_data(getattr(getattr(result, "best", result), "censoring", None))
+    first = next(iter(result.values()), None) if isinstance(result, Mapping) else result
+    is_life = is_life_data(getattr(getattr(first, "best", first), "censoring", None))
     leading = ("probability", "curve") if is_life else ("curve",)
     for kind, draw in sorted(pictures(result).items(), key=lambda own: (*leading, own[0]).index(own[0])):
         if names := getattr(draw, "parameters", None):
@@ -89,7 +93,7 @@ def _picture(kind: str | None, draw: Callable[..., Any]) -> Picture:
         if max(np.shape(layer.get_offsets())[0], np.size(layer.get_array())) > _MOST_MARKS:
             layer.set_rasterized(True)
     for text in figure.findobj(Text):
-        text.set_text(printable(text.get_text()))  # XML cannot hold control characters
+        text.set_text("\n".join(map(printable, text.get_text().split("\n"))))  # XML cannot hold control characters
     description = ax.get_title() or f"{ax.get_ylabel()} against {ax.get_xlabel()}"
     return Picture(base64.b64encode(as_svg(figure).encode()).decode(), description, _CAPTIONS.get(kind or "", ""))
 
@@ -101,8 +105,17 @@ def _pictures(result: Any, options: dict[str, Any]) -> Iterator[Picture]:
             yield _picture(kind, partial(draw, **taken))
 
 
+def _narrowed(table: Table) -> Iterator[Table]:
+    """Paper cannot scroll, so a wide table goes on below, with its first column again."""
+    others = np.arange(1, len(table.columns))
+    for places in np.array_split(others, max(math.ceil(len(others) / _MOST_COLUMNS), 1)):
+        columns, *rows = ([row[place] for place in (0, *places)] for row in (table.columns, *table.rows))
+        yield Table(columns, rows)
+
+
 def _as_html(items: Iterable[Part | Result], heading: str = "h2") -> str:
     parts = [part for item in items for part in (parts_of(item) if isinstance(item, Result) else [item])]
+    parts = [own for part in parts for own in (_narrowed(part) if isinstance(part, Table) else [part])]
     return as_html([_POINTERS.sub("", part) if isinstance(part, str) else part for part in parts], heading)
 
 

@@ -18,6 +18,7 @@ from estimand.data.files.digests import text_digests
 from estimand.data.files.kinds import Kind, column_kind
 from estimand.data.files.load import SAMPLED_COLUMNS, as_text, as_written, read_cells
 from estimand.data.files.options import CellError, FileError, Options
+from estimand.data.status import code_of, meanings
 from estimand.numerics.types import Array
 
 _MOST_LISTED = 12
@@ -368,7 +369,10 @@ class FileTable:
         levels, spellings = list(places)[1:], dict[str, str]()
         for level in levels:
             if (first := spellings.setdefault(cells.name_key(level).rstrip("."), level)) != level:
-                self.note(f"{self.names[index]} has both {first!r} and {level!r}, which count as different labels.")
+                but = ", but as one status code" * (code_of(level) in meanings(map(code_of, levels)))
+                self.note(
+                    f"{self.names[index]} has both {first!r} and {level!r}, which count as different labels{but}."
+                )
                 break
         if quietly:
             del self.notes[noted:]
