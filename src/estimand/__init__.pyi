@@ -103,6 +103,7 @@ from .results.ranking import Ranking as Ranking
 from .results.result import Estimate as Estimate
 from .results.result import Test as Test
 from .tasks.calls.classifier import classifier as classifier
+from .tasks.calls.each import each as each
 from .tasks.calls.estimate import estimate as estimate
 from .tasks.calls.fit import fit as fit
 from .tasks.calls.fit_curve import fit_curve as fit_curve

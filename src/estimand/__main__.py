@@ -1,6 +1,7 @@
 """The command's entry point."""
 
 import gc
+import sys
 
 
 def main() -> None:
@@ -16,6 +17,11 @@ def main() -> None:
         pass  # without a temporary folder, only a command that needs one should fail
     from estimand.cli.main import app
 
+    if sys.platform != "linux":
+        import multiprocessing
+
+        # Forking is unsafe there. Choosing this says that the main script can be imported again.
+        multiprocessing.set_start_method("spawn", force=True)
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()

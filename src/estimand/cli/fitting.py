@@ -1,6 +1,8 @@
 """The commands that estimate one distribution: fit and density."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import estimand as es
@@ -11,6 +13,7 @@ from estimand.cli.inputs import (
     Columns,
     File,
     Hold,
+    Observations,
     Period,
     ReadOptions,
     Recording,
@@ -20,6 +23,7 @@ from estimand.cli.inputs import (
 )
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
+from estimand.cli.shown_groups import digest, with_places
 from estimand.families.family import Family
 from estimand.families.multivariate.columns import is_by_column
 from estimand.report.expectations import ranked_alone
@@ -63,15 +67,32 @@ def _with_trials(model: Any, table: Any, trials: str | None) -> Any:
     return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
 
 
-def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None, method: str | None) -> Any:
+def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None, **options: Any) -> Any:
     """One model, which has a choice to make only if it is a mixture with several sizes."""
     if criterion and not isinstance(getattr(model, "k", None), tuple):
         raise ValueError("--criterion needs several candidates")
     is_tested = (isinstance(model, Family) or isinstance(seen.data, dict)) and "by" not in seen.options
     own_seed = None if is_tested and not hasattr(model, "components") else seed
-    options = seen.options | {"method": method}
-    found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **options)
+    found = es.fit(model, seen.data, criterion=criterion, seed=own_seed, **seen.options, **options)
     return ranked_alone(found, seed or 0) if is_tested and found.can_be_judged else found
+
+
+def _ranked(candidates: list[Any], seen: Observations, criterion: str | None, seed: int | None) -> Any:
+    options: dict[str, Any] = seen.options | {"period": None if candidates else seen.period, "seed": seed or 0}
+    return es.select(seen.data, candidates or None, criterion or "bic", **options)
+
+
+def _compared(task: Callable[[], Any], seen: Observations, *asked: Any) -> Any:
+    if "by" not in seen.options:
+        return task()
+    from estimand.cli.compared import with_comparison
+
+    return with_comparison(task(), seen, *asked)
+
+
+def _pooled(pool: str | None) -> dict[str, Any]:
+    names = [name.strip() for name in (pool or "").lower().split(",")]
+    return {"pool": names == ["all"] or names} if pool else {}
 
 
 def fit(
@@ -87,7 +108,12 @@ def fit(
     method: Annotated[
         str | None, option("NAME", "Estimate by mle, lmoments, moments or unbiased; a mixture by em.")
     ] = None,
+    each: Annotated[bool, option(None, "Fit each column by itself: those named, or all that are samples.")] = False,
     by: By = None,
+    versus: Annotated[str | None, option("KEY", "With --by, compare each group with this one.")] = None,
+    pool: Annotated[
+        str | None, option("all|NAMES", "With --by and --family, draw these parameters towards the other groups'.")
+    ] = None,
     criterion: Annotated[str | None, option("|".join(CRITERION_NAMES), "How to rank. By default, BIC.")] = None,
     seed: Annotated[int | None, option("N", "For the verdict, a mixture's starts and cross-validation.")] = None,
     *,
@@ -106,32 +132,56 @@ def fit(
       estimand fit examples/faithful.csv eruptions --mixture 1-3 --save geyser.json
       estimand fit examples/faithful.csv --family 'Copula({waiting: Gamma})'
       estimand fit examples/shop.csv arrived --between 22:00 2:00
-      estimand fit examples/shop.csv spent --family lognormal --by till
+      estimand fit examples/shop.csv spent --family lognormal --by till --versus front
+      estimand fit examples/shop.csv --each --quantile 0.9 --table shop.xlsx
     """
-    output.check(file, has_groups=by)
+    output.check(file, has_groups=by or each)
     if (criterion := criterion and criterion.lower()) not in (None, *CRITERION_NAMES):
         raise ValueError(f"--criterion takes {', '.join(CRITERION_NAMES)}, not {criterion!r}")
-    with reading.table(file, columns or ()) as source:
-        columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])
-        seen = recording.read(source, columns, wants_labels(family or []), by=by)
+    if (versus is not None or pool) and not by:
+        raise ValueError("--versus and --pool need --by")
+    if each and questions.against:
+        raise ValueError("--against tests one column, so it does not apply to --each")
+    if each and _column_models(family or []):
+        raise ValueError("--each fits one column at a time, so it takes a model of one column")
+
+    def task_of(seen: Observations) -> Callable[[], Any]:
+        texts = family or []
         if mixture and not family:
-            family = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
-        if (hold or prior or trials) and not family:
+            texts = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
+        if (hold or prior or trials) and not texts:
             raise ValueError("--hold, --prior and --trials need --family")
-        named = (models.model(text, hold or [], prior or [], seen.period) for text in family or ())
+        named = (models.model(text, hold or [], prior or [], seen.period) for text in texts)
         candidates = [_with_trials(model, source, trials) for model in named]
         if mixture:
-            candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(_column_models(family or [])))
-        if len(candidates) == 1:
-            found = _fitted(candidates[0], seen, criterion, seed, method and method.lower())
+            candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(_column_models(texts)))
+        if (model := candidates[0] if len(candidates) == 1 else None) is not None:
+            task = partial(_fitted, model, seen, criterion, seed, method=method and method.lower(), **_pooled(pool))
         elif method:
             raise ValueError("--method needs one --family, since families are ranked by their maximum likelihood")
+        elif pool:
+            raise ValueError("--pool needs one --family, whose parameters the groups then have in common")
         elif criterion == "icl":
             raise ValueError("--criterion icl chooses the size of one family's mixture, as in --mixture 1-4")
         else:
-            options: dict[str, Any] = seen.options | {"period": None if candidates else seen.period, "seed": seed or 0}
-            found = es.select(seen.data, candidates or None, criterion or "bic", **options)
-        output.show(found, questions, source, seen)
+            task = partial(_ranked, candidates, seen, criterion, seed)
+        return partial(_compared, task, seen, model, versus, questions)
+
+    with reading.table(file, columns or ()) as source:
+        labels = wants_labels(family or [])
+        if each:
+            from estimand.cli.each import column_tasks
+            from estimand.tasks.groups.each import each_column
+
+            others = {"by": by, "trials": trials, "detection_limit": reading.detection_limit}
+            tasks, left_out = column_tasks(source, columns, recording, task_of, labels, **others)
+            keeps_results = bool(output.save or output.plot or output.report)
+            found, seen = each_column(tasks, left_out, partial(digest, questions, output.as_json), keeps_results), None
+        else:
+            columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])
+            seen = recording.read(source, columns, labels, by=by)
+            found = task_of(seen)()
+        output.show(with_places(found, source), questions, source, seen)
 
 
 def split_priors(texts: list[str]) -> tuple[list[str], Any]:
@@ -184,5 +234,5 @@ def density(
         settings = {name: value for name, value in settings.items() if value is not None}
         for name in settings.keys() - getattr(es, kind).setting_names:
             raise ValueError(f"--{'neighbours' if name == 'k' else name} does not apply to --method {method}")
-        found = es.fit(getattr(es, kind)(**settings), seen.data, **seen.options)
-        output.show(found, questions, source, seen)
+        found = _compared(partial(es.fit, getattr(es, kind)(**settings), seen.data, **seen.options), seen)
+        output.show(with_places(found, source), questions, source, seen)

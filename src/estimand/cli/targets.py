@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from estimand.data.files.xlsx import is_written_here
 from estimand.report.saved import is_saved, is_stream
 
 # Enough for the header of a table of groups with thousands of parameters.
@@ -15,6 +16,8 @@ _HEAD_BYTES = 2**20
 _SIGNED_WITHIN = 2048
 PLOT_CREATOR = "estimand, with --plot"
 _MATPLOTLIB_PDF = b"%PDF-1.4\n%\xac\xdc \xab\xba"
+# Under these names, CSV would be taken for a damaged file.
+_OTHER_TABLES = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet")
 _PAGE_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""
 
 
@@ -36,8 +39,12 @@ def _is_page(path: Path) -> bool:
 
 
 def _is_table_of_groups(path: Path) -> bool:
+    if is_written_here(path):
+        return True
     names = next(csv.reader(_head(path, _HEAD_BYTES).decode(errors="replace").splitlines()[:1]))
-    return {"n", "error"} <= set(names) and any(name == "bic" or name.endswith("_high") for name in names)
+    return {"n", "error"} <= set(names) and any(
+        name in ("bic", "runner_up", "n_missing") or name.endswith("_high") for name in names
+    )
 
 
 # What each option writes, and how to tell one.
@@ -59,6 +66,8 @@ def is_same_file(path: Path, other: str | Path) -> bool:
 def check_place(path: Path, what: str) -> None:
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(f"{what} needs a file in a folder that exists, not {path}")
+    if what == "--table" and path.suffix.lower() in _OTHER_TABLES:
+        raise ValueError(f"--table writes .csv or .xlsx, not {path.suffix}")
 
 
 def _objection(path: Path, flag: str, inputs: tuple[str | Path, ...]) -> str | None:

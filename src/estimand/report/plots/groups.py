@@ -1,5 +1,6 @@
 """Groups side by side, and streams through the answer that they give now."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from estimand.families.family import Family
-from estimand.report.plots import Picture, pictures
-from estimand.report.plots.axes import FIT_COLOUR, axes, label
+from estimand.report.plots import Picture, marks_for, pictures
+from estimand.report.plots.axes import FIT_COLOUR, axes, label, new_figure
 from estimand.report.plots.fits import scene_of
 from estimand.report.plots.hazard import hazard
 from estimand.report.plots.parts import (
@@ -28,8 +29,9 @@ from estimand.report.plots.scene import UNNAMED
 from estimand.results.intervals import chi_square_fall
 from estimand.results.ranking import Ranking
 from estimand.results.result import common_dist
+from estimand.tasks.groups.each import EachColumn
 
-_MOST_NAMED, _MOST_DRAWN, _MOST_CURVES = 30, 2000, 10
+_MOST_NAMED, _MOST_DRAWN, _MOST_CURVES, _MOST_PANELS = 30, 2000, 10, 36
 
 
 def _asked(columns: Any) -> dict[str, tuple[str, str]]:
@@ -72,7 +74,7 @@ def _winners(groups: Any, ax: Any = None) -> Any:
     ax, wins = axes(ax), Counter(filter(None, groups.columns["model"])).most_common(_MOST_NAMED)
     ax.barh(named_rows(ax, [name for name, _ in wins]), [number for _, number in wins], color=FIT_COLOUR)
     ax.xaxis.get_major_locator().set_params(integer=True)
-    return label(ax, "groups", None, "Where each model is best")
+    return label(ax, f"{groups.unit}s", None, "Where each model is best")
 
 
 def _column_of(result: Any) -> Any:
@@ -113,7 +115,43 @@ def _sizes(groups: Any, ax: Any = None) -> Any:
     return _estimates(groups, ["n"], ax)
 
 
+def _side_by_side(
+    each: EachColumn[Any],
+    kinds: dict[Any, str],
+    ax: Any = None,
+    level: float | None = None,
+    limits: Any = None,
+    per_year: float | None = None,
+    **options: Any,
+) -> Any:
+    """A panel for each key of `kinds`, since columns have no scale in common."""
+    if ax is None:
+        across = math.ceil(math.sqrt(len(kinds)))
+        down = math.ceil(len(kinds) / across)
+        figure = new_figure((4.6 * across, 3.5 * down))
+        ax = np.array([figure.add_subplot(down, across, place + 1) for place in range(len(kinds))])
+        if len(kinds) < len(each):
+            figure.suptitle(f"{len(kinds)} of the {len(each):,} fits")
+    marks = {name: own for name, own in {"level": level, "limits": limits, "per_year": per_year}.items() if own}
+    for panel, (key, kind) in zip(np.ravel(ax), kinds.items(), strict=False):
+        drawn = pictures(each[key])[kind](panel, **marks_for(each[key], kind, marks) | options)
+        label(np.ravel(drawn)[0], title=key_words(key))
+    return ax
+
+
+def _of_columns(each: EachColumn[Any]) -> dict[str, Picture]:
+    """The first has each column's usual picture. A report has those in its sections."""
+    offered = {key: list(pictures(each[key])) for key in islice(each, _MOST_PANELS)}
+    chosen = {"columns": {key: own[0] for key, own in offered.items()}}
+    for kind in dict.fromkeys(kind for own in offered.values() for kind in own):
+        chosen[kind] = {key: kind for key, own in offered.items() if kind in own}
+    found = {name: partial(_side_by_side, each, kinds) for name, kinds in chosen.items()}
+    return {name: only_on_request(draw) for name, draw in (found | {"winners": partial(_winners, each)}).items()}
+
+
 def of_groups(groups: Any) -> dict[str, Picture]:
+    if isinstance(groups, EachColumn):
+        return _of_columns(groups)
     columns, found = groups.columns, dict[str, Picture]()
     names = [name for name in columns if {f"{name}_stderr", f"{name}_low"} & columns.keys() or name in _asked(columns)]
     if names := [name for name in names if columns[name].dtype.kind == "f" and np.isfinite(columns[name]).any()]:

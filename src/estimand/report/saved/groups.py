@@ -18,6 +18,7 @@ from estimand.progress import progress
 from estimand.report.saved import kinds
 from estimand.report.saved.kinds import Fields, Supplied
 from estimand.report.saved.values import Encoded, encode
+from estimand.tasks.groups.each import EachColumn
 from estimand.tasks.groups.empirical import EmpiricalGroups
 from estimand.tasks.groups.regressions import RegressionGroups
 from estimand.tasks.groups.result import Groups
@@ -31,14 +32,18 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
         for found in groups.each():
             results.append(encode(found))
             advance(1)
-    return _FIELDS.of(groups) | {"results": Encoded(results)}
+    of_columns = {"left_out": groups.left_out} if isinstance(groups, EachColumn) else {}
+    return _FIELDS.of(groups) | of_columns | {"results": Encoded(results)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
     table = [state[name] for name in ("title", "keys", "key_columns", "columns", "reasons")]
     kind: Any = RegressionGroups if any(isinstance(own, Regression) for own in state["results"]) else Groups
     kind = EmpiricalGroups if isinstance(state["model"], Empirical) else kind
+    kind = EachColumn if "left_out" in state else kind
     groups = kind(*table, state["results"].__getitem__, state["n_missing"])
+    if kind is EachColumn:
+        groups.left_out = state["left_out"]
     groups.model, groups.notes = state["model"], state["notes"]
     return groups
 
@@ -54,6 +59,8 @@ def _as_arrays(given: Any) -> Any:
 
 
 def with_rows(saved: Groups, data: Any, columns: dict[str, Any]) -> Groups:
+    if isinstance(saved, EachColumn):
+        raise TypeError("each of these columns had its own data, so they load only without data=")
     if (by := columns.get("by")) is None:
         raise TypeError("these are groups, so es.load takes by= beside data=")
     if is_frame(data) and (names := key_names(by, data)):

@@ -159,16 +159,18 @@ class EmpiricalGroups(Groups[EmpiricalFit]):
     @cached_property
     def summary_test(self) -> Test | None:
         """The log-rank test, if there is one and it is quick."""
+        if self.comparison:
+            return self.comparison.test
         if len(self) <= _MOST_IN_SUMMARY:
             with suppress(DataError, EstimationError):
                 return self.logrank()
         return None
 
-    def table_parts(self, most: int) -> list[Part]:
+    def _closing_parts(self, most: int) -> list[Part]:
         shown = (self[key] for key in self.all_keys[:most] if key in self)
         is_hidden = any(np.isnan(fit.dist.median) > np.isnan(fit.subject.median) for fit in shown)
         notes = ["A median that censoring hides within an interval is interpolated."] * is_hidden
-        return [*super().table_parts(most), *notes, *(parts_of(self.summary_test) if self.summary_test else ())]
+        return [*notes, *(super()._closing_parts(most) or (parts_of(self.summary_test) if self.summary_test else ()))]
 
 
 def _totals(fits: Iterable[EmpiricalFit]) -> Any:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
 from estimand.progress import progress
 from estimand.results.estimated import Question
-from estimand.results.result import Estimate, Heading, Part, Result, Table, count
+from estimand.results.result import Estimate, Heading, Part, Result, Table, common_dist, count
 from estimand.results.unfailed import NoFailuresError
+from estimand.tasks.groups.comparison import Comparison
 from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether
+from estimand.tasks.groups.plain import key_text, plain_columns
 
 _MOST_SHOWN = 10
 _MOST_REASONS = 3
@@ -53,6 +55,10 @@ class Groups(Result, Mapping[Any, Result_co]):
     grouping: Grouping | None = None
     # What finds the intervals of many of the groups at once, if they were solved so.
     together: SolvedTogether | None = None
+    # How the groups differ, if that has been asked.
+    comparison: Comparison | None = None
+    # What each key stands for.
+    unit: ClassVar[str] = "group"
 
     def __init__(
         self,
@@ -92,7 +98,7 @@ class Groups(Result, Mapping[Any, Result_co]):
 
     def __getitem__(self, key: Any) -> Result_co:
         if key in self.failed:
-            raise KeyError(f"group {key!r} could not be fitted: {self.failed[key]}")
+            raise KeyError(f"{self.unit} {key!r} could not be fitted: {self.failed[key]}")
         index = self._positions[key]
         if index not in self._results:
             self._results[index] = self._result_of(index).of_column(self.column)
@@ -162,29 +168,55 @@ class Groups(Result, Mapping[Any, Result_co]):
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
         return pd.DataFrame({**self.columns, "error": reasons}, index=index)
 
+    def plain_table(self) -> list[tuple[str, Array]]:
+        """The columns of `to_frame`, keys first, with one number or text in each cell."""
+        keys = [(str(name), np.fromiter(own, object)) for name, own in self.key_columns.items()]
+        reasons = np.fromiter(map(self.reasons.get, range(len(self.all_keys))), object)
+        return [*keys, *plain_columns(self.columns, self._variable_names).items(), ("error", reasons)]
+
+    def _variable_names(self, index: int) -> Any:
+        """What the axes of a group's parameters stand for, unless some may be a mixture's components."""
+        dist = common_dist(getattr(found := self[self.all_keys[index]], "best", found))
+        return None if hasattr(dist, "components") else getattr(dist, "names", None)
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} each of {count(len(self.all_keys))} {self.unit}{'s' * (len(self.all_keys) != 1)}"
+
+    @property
+    def headline(self) -> str:
+        """The finding, for a report."""
+        return (self.comparison and self.comparison.finding) or self.heading
+
     def _parts(self) -> list[Part]:
         return self.table_parts(_MOST_SHOWN)
 
+    def _shown_columns(self) -> Mapping[str, Array]:
+        hidden = ("n_missing", "aic", "bic", "at_limit", "params")
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if name not in hidden and not any(map(np.ndim, column[:_MOST_SHOWN]))
+        }
+
     def table_parts(self, most: int) -> list[Part]:
-        names = [name for name in self.columns if name not in ("n_missing", "aic", "bic", "at_limit", "params")]
-        names = [name for name in names if not any(np.ndim(cell) for cell in self.columns[name][:_MOST_SHOWN])]
-        shown = range(min(len(self.all_keys), most))
+        columns, shown = self._shown_columns(), range(min(len(self.all_keys), most))
         rows = [
-            [*(str(keys[i]) for keys in self.key_columns.values()), *(_cell(self.columns[n][i]) for n in names)]
+            [*(str(keys[i]) for keys in self.key_columns.values()), *(_cell(own[i]) for own in columns.values())]
             for i in shown
         ]
-        parts: list[Part] = [
-            Heading(f"{self.title} each of {count(len(self.all_keys))} group{'s' * (len(self.all_keys) != 1)}"),
-            Table([*map(str, self.key_columns), *names], rows),
-        ]
+        parts: list[Part] = [Heading(self.heading), Table([*map(str, self.key_columns), *columns], rows)]
         if hidden := len(self.all_keys) - len(shown):
             parts.append(f"{count(hidden)} more are in to_frame().")
         if self.failed:
             parts.append(f"Could not be fitted (`failed` says why): {count(len(self.failed))}.")
-            parts += [f"{key}: {reason}." for key, reason in list(self.failed.items())[:_MOST_REASONS]]
+            parts += [f"{key_text(key)}: {why}." for key, why in list(self.failed.items())[:_MOST_REASONS]]
         if self.n_missing:
             parts.append(f"Left out for want of a key: {count(self.n_missing)}.")
-        return [*parts, *self.notes]
+        return [*parts, *self.notes, *self._closing_parts(most)]
+
+    def _closing_parts(self, most: int) -> list[Part]:
+        return self.comparison.parts(most) if self.comparison else []
 
 
 def _cell(value: Any) -> Any:

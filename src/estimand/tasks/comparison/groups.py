@@ -1,0 +1,143 @@
+"""Whether groups differ, in which parameters, and by how much. It chooses among the library's tests."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from estimand.data.censored import Censored
+from estimand.data.columns import has_labels, is_missing
+from estimand.data.grouping import Grouping
+from estimand.engine.together import is_parametric
+from estimand.errors import EstimationError
+from estimand.families.categorical import Categorical
+from estimand.families.empirical import Empirical
+from estimand.families.multivariate.columns import is_by_column
+from estimand.families.multivariate.normal import MultivariateNormal
+from estimand.families.normal import Normal
+from estimand.methods.fit import fit_model
+from estimand.numerics.types import Array
+from estimand.results.result import Test, count
+from estimand.results.univariate import by_row
+from estimand.tasks.comparison.lr_test import lr_test
+from estimand.tasks.groups.fit import fit_each
+from estimand.tasks.groups.parts import Split
+
+# Up to so many rows, permutations take about a second. They make a test hold its level whatever the family.
+_MOST_PERMUTED = 5000
+# How a test says that the data does not allow it.
+REFUSALS = (ValueError, EstimationError)
+
+
+class GroupedRows(NamedTuple):
+    """The rows that have a key and a value. `keys` has each row's `group` and `stratum`, as numbers."""
+
+    data: Any
+    options: dict[str, Any]
+    model: Any
+    keys: dict[str, Array]
+
+    @classmethod
+    def of(
+        cls, data: Any, by: Mapping[Any, Any], options: dict[str, Any], model: Any, strata: list[Any]
+    ) -> "GroupedRows":
+        values = data.lower if isinstance(data, Censored) else data
+        length = len(next(iter(by.values())))
+        others = {name: keys for name, keys in by.items() if name not in strata}
+        groups = Grouping(others, length).codes
+        layers = Grouping({name: by[name] for name in strata}, length).codes if strata else np.zeros(length, int)
+        is_kept = (groups >= 0) & (layers >= 0)
+        if isinstance(values, np.ndarray):
+            is_kept &= ~(np.array(list(map(is_missing, values))) if values.dtype == object else np.isnan(values))
+        split = Split(data, np.where(is_kept, 0.0, np.nan), options, is_by_column(model))
+        kept, own = split.in_group(lambda rows, **own: (rows, own), 0)
+        return cls(kept, own, model and split.model(model, 0), {"group": groups[is_kept], "stratum": layers[is_kept]})
+
+    @property
+    def has_strata(self) -> bool:
+        return bool(np.ptp(self.keys["stratum"]))
+
+    @property
+    def can_be_permuted(self) -> bool:
+        is_plain = not isinstance(self.data, Censored) and self.options.keys() <= {"resolution"}
+        return is_plain and len(self.keys["group"]) <= _MOST_PERMUTED
+
+    def fitted(self, model: Any, by: Any) -> Any:
+        return fit_each(model, self.data, by, self.options, False)
+
+
+def _likelihood_ratio(rows: GroupedRows, model: Any, name: str) -> Test:
+    together = (
+        rows.fitted(model, rows.keys["stratum"]) if rows.has_strata else fit_model(model, rows.data, **rows.options)
+    )
+    is_permuted = rows.can_be_permuted and not isinstance(model, Categorical)
+    test = lr_test(together, rows.fitted(model, rows.keys), method="simulated" if is_permuted else None)
+    return replace(test, name=name)
+
+
+def _of_ranks(rows: GroupedRows) -> Test:
+    """Ranks become Normal scores, whose means and spreads are compared. The log-rank test is weak on spreads."""
+    _, places, ties = np.unique(rows.data, return_inverse=True, return_counts=True)
+    scores = special.ndtri((np.cumsum(ties) - (ties - 1) / 2) / (len(places) + 1))[places]
+    return _likelihood_ratio(rows._replace(data=scores, options={}), Normal(), "Rank test of level and spread")
+
+
+def _logrank(rows: GroupedRows) -> Test:
+    options = {name: value for name, value in rows.options.items() if name != "resolution"}
+    curves = rows._replace(options=options).fitted(Empirical(), rows.keys)
+    return curves.logrank(strata="stratum" if rows.has_strata else None)
+
+
+def _is_regular(model: Any) -> bool:
+    """Whether its many refits are quick."""
+    return is_parametric(model) and bool(model.holes) and not any(own.irregular for own in model.declared.values())
+
+
+def _tests(rows: GroupedRows) -> Iterator[Callable[[], Test]]:
+    """In order of preference: under the model that was named, and then without one."""
+    model = rows.model
+    if isinstance(rows.data, dict):
+        if rows.can_be_permuted or isinstance(model, MultivariateNormal):
+            yield partial(_likelihood_ratio, rows, MultivariateNormal(), "Likelihood ratio of means and covariances")
+    elif isinstance(model, Categorical) or (isinstance(rows.data, np.ndarray) and has_labels(rows.data)):
+        yield partial(_likelihood_ratio, rows, Categorical(), "Test of equal shares")
+    else:
+        if _is_regular(model):
+            yield partial(_likelihood_ratio, rows, model, f"Likelihood ratio under {type(model).__name__}")
+        if rows.can_be_permuted and not isinstance(model, Empirical):
+            yield partial(_of_ranks, rows)
+        yield partial(_logrank, rows)
+
+
+def one_distribution(rows: GroupedRows) -> Test:
+    """That they have one distribution in each stratum, by the first test that the data allows."""
+    refusal: Exception = ValueError(f"several columns need up to {count(_MOST_PERMUTED)} unweighted rows")
+    for test in _tests(rows):
+        try:
+            return test()
+        except REFUSALS as error:
+            refusal = error
+    raise refusal
+
+
+def shared_parameters(rows: GroupedRows) -> dict[str, Callable[[], Test]]:
+    """For each parameter, the test that the groups share it, while the others are each group's own."""
+    if not _is_regular(rows.model) or len(rows.model.holes) < 2 or by_row(rows.model):
+        return {}
+    return {name: partial(_shared, rows, name) for name in rows.model.with_main().holes}
+
+
+def _shared(rows: GroupedRows, shared: str) -> Test:
+    from estimand.tasks.calls.regress import regress
+
+    model, data = rows.model.with_main(), rows.data
+    formulas = dict.fromkeys(model.holes, "~ C(cell)") | {shared: "~ C(stratum)" if rows.has_strata else "~ 1"}
+    table = {"cell": Grouping(rows.keys, len(data)).codes, "stratum": rows.keys["stratum"]}
+    is_censored = isinstance(data, Censored)
+    table |= {"lower": data.lower, "upper": data.upper} if is_censored else {"y": data}
+    formula = f"{'Censored(lower, upper)' if is_censored else 'y'} {formulas.pop(model.main_parameter())}"
+    restricted = regress(formula, table, rows.model.replace(**formulas), **rows.options)
+    return lr_test(restricted, rows.fitted(rows.model, rows.keys))
