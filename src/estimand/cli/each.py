@@ -45,6 +45,16 @@ def _fail(reason: str) -> NoReturn:
     raise DataError(reason)
 
 
+def _task(task_of: Callable[[Observations], Callable[[], Any]], seen: Observations) -> Callable[[], Any]:
+    """A family that was named for the amounts need not suit the times of day beside them."""
+    try:
+        return task_of(seen)
+    except ValueError as error:
+        if not seen.period:
+            raise
+        return partial(_fail, str(error))
+
+
 def _why_not(seen: Observations) -> str | None:
     values = seen.data
     if isinstance(values, Censored):
@@ -74,9 +84,11 @@ def column_tasks(
             if not why:
                 seen = recording.read(table, [_as_typed(table, index)], labels, by=options["by"])
                 why = None if columns else _why_not(seen)
-                tasks |= {} if why else {title: task_of(seen)}
-        except CellError as error:
-            tasks[title] = partial(_fail, as_placed(str(error)))
+                tasks |= {} if why else {title: _task(task_of, seen)}
+        except DataError as error:
+            if isinstance(error, FileError) and not isinstance(error, CellError):
+                raise  # such as a row of totals, which is in the other columns too
+            tasks[title] = partial(_fail, as_placed(str(error)) if isinstance(error, CellError) else str(error))
         if why:
             left_out[title] = why
     return tasks, left_out

@@ -42,6 +42,10 @@ def with_places(result: Any, table: FileTable) -> Any:
     """The reasons that groups failed name the file's lines, in a table, a report and a saved file too."""
     for index, reason in getattr(result, "reasons", {}).items():
         result.reasons[index] = result.failed[result.all_keys[index]] = as_placed(with_lines(reason, table))
+    for own in getattr(result, "descriptions", {}).values():
+        for texts in (own.record or {}).get("skipped", {}), (own.record or {}).get("verdict", {}):
+            words = {name: text for name, text in texts.items() if isinstance(text, str)}
+            texts |= {name: reworded(with_lines(text, table), own.is_clock) for name, text in words.items()}
     return result
 
 
