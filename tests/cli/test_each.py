@@ -130,7 +130,7 @@ def test_each_saves_draws_and_reports(estimand):
     assert estimand.json("predict m.json --group Repair")["n"] == 20
     assert Path("m.svg").read_text(encoding="utf-8").count('id="axes_') == 2
     page = Path("m.html").read_text(encoding="utf-8")
-    assert (page.count("<section"), page.count("quantile 0.5")) == (2, 2)
+    assert (page.count("<section"), page.count("quantile 0.5")) == (2, 4)
 
 
 @pytest.mark.parametrize(

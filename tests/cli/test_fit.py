@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -101,7 +100,7 @@ def test_groups(estimand):
 
 def test_a_table_of_groups_keeps_every_digit_of_a_vector(estimand):
     estimand("fit - x --by g --table out.csv --family categorical", "g,x\n1,a\n1,b\n1,b\n")
-    assert json.loads(pd.read_csv("out.csv").probs[0]) == approx([1 / 3, 2 / 3], rel=1e-15)
+    assert list(pd.read_csv("out.csv").loc[0, ["probs[a]", "probs[b]"]]) == approx([1 / 3, 2 / 3], rel=1e-15)
 
 
 def test_several_columns(estimand):

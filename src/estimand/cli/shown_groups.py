@@ -12,7 +12,7 @@ import numpy as np
 
 from estimand.cli.command import reworded
 from estimand.cli.inputs import with_lines
-from estimand.cli.questions import Questions, answer_record, distribution_of
+from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of
 from estimand.cli.records import attributes, record_of
 from estimand.cli.shown import Shown, estimates_record
 from estimand.data.files.table import FileTable
@@ -49,7 +49,7 @@ def with_places(result: Any, table: FileTable) -> Any:
     return result
 
 
-class Digest(NamedTuple):
+class GroupDigest(NamedTuple):
     """What the command shows of one group or column, as values that can come from another process."""
 
     answers: dict[str, Any]
@@ -60,17 +60,17 @@ class Digest(NamedTuple):
     record: dict[str, Any] | None
 
 
-def digest(questions: Questions, with_record: bool, result: Any) -> Digest:
+def digest(questions: Questions, with_record: bool, result: Any) -> GroupDigest:
     try:
         answers, is_beyond, refusal = questions.answers(result), bool(questions.beyond(result)), None
     except (ValueError, EstimationError) as error:
         answers, is_beyond, refusal = {}, False, error
     with showing_level(questions.confidence):
         record = Shown(result, Questions(), None).record() if with_record else None
-    return Digest(answers, refusal, is_beyond, terminal.is_clock(distribution_of(result)), record)
+    return GroupDigest(answers, refusal, is_beyond, terminal.is_clock(distribution_of(result)), record)
 
 
-def _digest_of(groups: Any, questions: Questions, key: Any) -> Digest:
+def _digest_of(groups: Any, questions: Questions, key: Any) -> GroupDigest:
     return digest(questions, False, groups[key])
 
 
@@ -91,7 +91,7 @@ def _comparison_record(comparison: Any) -> dict[str, Any]:
 class ShownGroups(Shown):
     def __init__(self, groups: Any, questions: Questions) -> None:
         self.result, self.best, self.seen, self.fitted, self.is_clock = groups, groups, None, None, False
-        self._digests: Mapping[Any, Digest] = getattr(groups, "descriptions", {})
+        self._digests: Mapping[Any, GroupDigest] = getattr(groups, "descriptions", {})
         if questions and not self._digests:
             found = map_in_processes(partial(_digest_of, groups, questions), list(groups), "estimates")
             self._digests = dict(zip(groups, found, strict=True))
@@ -133,6 +133,11 @@ class ShownGroups(Shown):
             for name, own in self._entries(key)
         ]
         return [Heading("Estimates"), estimates_table([self.result.unit, ""], rows), *self._remarks()] if rows else []
+
+    def report_parts(self) -> Any:
+        """Each section has its own answers, and the page begins with them all."""
+        self.result.added = self.closing()
+        return {key: answer_parts(own, self._digests[key].is_clock) for key, own in self.answers.items()}
 
     def _record_of(self, key: Any) -> dict[str, Any]:
         """A column's is all that the command gives for it alone. A group's is its winner's."""

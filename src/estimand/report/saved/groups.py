@@ -32,7 +32,9 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
         for found in groups.each():
             results.append(encode(found))
             advance(1)
-    of_columns = {"left_out": groups.left_out, "columns": groups.first_columns} if isinstance(groups, EachColumn) else {}
+    of_columns = (
+        {"left_out": groups.left_out, "columns": groups.first_columns} if isinstance(groups, EachColumn) else {}
+    )
     return _FIELDS.of(groups) | of_columns | {"results": Encoded(results)}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.results.result import common_dist
 from estimand.tasks.calls.estimate import estimate
 from estimand.tasks.comparison.groups import REFUSALS, GroupedRows, one_distribution, shared_parameters
-from estimand.tasks.groups.comparison import Comparison, Contrast
+from estimand.tasks.groups.comparison import Contrast, GroupComparison
 from estimand.tasks.groups.plain import key_text
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.processes import map_in_processes
@@ -42,7 +42,7 @@ def _contrasts(groups: Groups[Any], versus: Versus, asked: tuple[Any, str]) -> l
 
 
 @np.errstate(all="ignore")
-def compared(groups: Groups[Any], rows: GroupedRows, versus: Versus | None = None) -> Comparison:
+def compared(groups: Groups[Any], rows: GroupedRows, versus: Versus | None = None) -> GroupComparison:
     """Whether the groups differ. With a baseline, also in which parameters and by how much."""
     notes: list[str] = []
 
@@ -54,7 +54,7 @@ def compared(groups: Groups[Any], rows: GroupedRows, versus: Versus | None = Non
 
     test = tried("Whether the groups differ", partial(one_distribution, rows))
     if versus is None:
-        return Comparison(test, {}, [], notes)
+        return GroupComparison(test, {}, [], notes)
     tests = {name: tried(f"Whether they share {name}", own) for name, own in shared_parameters(rows).items()}
     pairs = [key for key, base in versus.baselines.items() if key in groups and base in groups]
     asked = [(key, name) for key in pairs for name in versus.quantities]
@@ -63,4 +63,4 @@ def compared(groups: Groups[Any], rows: GroupedRows, versus: Versus | None = Non
     if lacking := [key_text(key) for key in versus.baselines if key in groups and key not in pairs]:
         notes.append(f"These have no fitted baseline to be compared with: {'; '.join(lacking)}.")
     contrasts = [contrast for own in found if not isinstance(own, str) for contrast in own]
-    return Comparison(test, {name: own for name, own in tests.items() if own}, contrasts, notes)
+    return GroupComparison(test, {name: own for name, own in tests.items() if own}, contrasts, notes)

@@ -39,7 +39,7 @@ def end_names(estimate: Any) -> dict[str, float]:
     return {f"{100 * estimate.level:g}%{bound} {end}": getattr(estimate, end) for end in ends}
 
 
-class Comparison(NamedTuple):
+class GroupComparison(NamedTuple):
     """`test` is of one distribution for all the groups, and `parameters` of one value of each."""
 
     test: Test | None

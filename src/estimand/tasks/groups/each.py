@@ -12,10 +12,10 @@ from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
 from estimand.results.ranking import Ranking
 from estimand.results.result import Heading, Part, Table, common_dist, count
-from estimand.tasks.groups.comparison import Comparison
+from estimand.tasks.groups.comparison import GroupComparison
 from estimand.tasks.groups.plain import entries, plain_columns
 from estimand.tasks.groups.result import Groups, Result_co
-from estimand.tasks.groups.tables import GroupTable
+from estimand.tasks.groups.tables import GroupTable, common_params
 from estimand.tasks.processes import map_in_processes
 
 # On a screen, more parameters than this share one column, and more than the second number are only counted.
@@ -31,7 +31,7 @@ class EachColumn(Groups[Result_co]):
     unit = "column"
     left_out: Mapping[Any, str] = {}
     # With `by`, how the groups differ in each column.
-    comparisons: Mapping[Any, Comparison] = {}
+    comparisons: Mapping[Any, GroupComparison] = {}
     # By key, what the `describe` of `each_column` gave.
     descriptions: Mapping[Any, Any] = {}
 
@@ -92,7 +92,7 @@ def _row(result: Any) -> dict[str, Any]:
     best = getattr(result, "best", result)
     dist = common_dist(best) or best.model
     name = result.names[0] if isinstance(result, Ranking) else type(dist).__name__
-    params = {name: own.mean if hasattr(own, "logpdf") else own for name, own in best.params.items()}
+    params = {name: own.mean if hasattr(own, "logpdf") else own for name, own in common_params(best).items()}
     row = {"n": float(best.n), "n_missing": float(best.n_missing), "model": name, "params": params}
     if not isinstance(result, Ranking) or len(result) == 1:
         with suppress(EstimationError):  # they overflow, but the estimates stand
@@ -106,17 +106,17 @@ def _row(result: Any) -> dict[str, Any]:
     return row
 
 
-class _Outcome(NamedTuple):
+class _ColumnOutcome(NamedTuple):
     """What is known of one column. The keys are what follows its name: nothing, unless it has groups."""
 
     # A row of the table and a description, or else the reason for having none.
     rows: dict[tuple[Any, ...], tuple[dict[str, Any], Any] | str]
     key_names: tuple[Any, ...] = ()
     n_missing: int = 0
-    comparison: Comparison | None = None
+    comparison: GroupComparison | None = None
 
 
-class _Columns:
+class _ColumnTasks:
     """A result stays in the process that found it, since unpickling refits it, and not to the last digit."""
 
     def __init__(self, tasks: Mapping[Any, Callable[[], Any]], describe: Callable[[Any], Any] | None) -> None:
@@ -131,18 +131,18 @@ class _Columns:
         name, *key = keys[index]
         return self._of(name)[tuple(key) if key[1:] else key[0]] if key else self._of(name)
 
-    def outcome(self, name: Any) -> _Outcome:
+    def outcome(self, name: Any) -> _ColumnOutcome:
         def described(result: Any) -> tuple[dict[str, Any], Any]:
             return _row(result), self._describe and self._describe(result)
 
         try:
             if not isinstance(found := self._of(name), Groups):
-                return _Outcome({(): described(found)})
+                return _ColumnOutcome({(): described(found)})
             keys = zip(zip(*found.key_columns.values(), strict=True), found.all_keys, strict=True)
             rows = {parts: found.failed[key] if key in found.failed else described(found[key]) for parts, key in keys}
-            return _Outcome(rows, tuple(found.key_columns), found.n_missing, found.comparison)
+            return _ColumnOutcome(rows, tuple(found.key_columns), found.n_missing, found.comparison)
         except (DataError, EstimationError) as error:
-            return _Outcome({(): str(error)})
+            return _ColumnOutcome({(): str(error)})
 
 
 def each_column(
@@ -158,7 +158,7 @@ def each_column(
     if not tasks:
         reasons = "; ".join(f"{name} {why}" for name, why in islice(left_out.items(), _MOST_LISTED))
         raise DataError(f"no column looks like a sample: {reasons}; name those that you mean")
-    columns = _Columns(tasks, describe)
+    columns = _ColumnTasks(tasks, describe)
     outcomes = map_in_processes(columns.outcome, list(tasks), "columns", stays_here=keeps_results)
     by = max((own.key_names for own in outcomes), key=len)
     found = {

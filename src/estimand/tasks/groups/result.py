@@ -1,7 +1,7 @@
 """A result for each group, and the table of them all."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,7 +14,7 @@ from estimand.progress import progress
 from estimand.results.estimated import Question
 from estimand.results.result import Estimate, Heading, Part, Result, Table, common_dist, count
 from estimand.results.unfailed import NoFailuresError
-from estimand.tasks.groups.comparison import Comparison
+from estimand.tasks.groups.comparison import GroupComparison
 from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether
 from estimand.tasks.groups.plain import key_text, plain_columns
 
@@ -56,7 +56,9 @@ class Groups(Result, Mapping[Any, Result_co]):
     # What finds the intervals of many of the groups at once, if they were solved so.
     together: SolvedTogether | None = None
     # How the groups differ, if that has been asked.
-    comparison: Comparison | None = None
+    comparison: GroupComparison | None = None
+    # More to show under the table, such as answers to questions.
+    added: Sequence[Part] = ()
     # What each key stands for.
     unit: ClassVar[str] = "group"
 
@@ -213,7 +215,7 @@ class Groups(Result, Mapping[Any, Result_co]):
             parts += [f"{key_text(key)}: {why}." for key, why in list(self.failed.items())[:_MOST_REASONS]]
         if self.n_missing:
             parts.append(f"Left out for want of a key: {count(self.n_missing)}.")
-        return [*parts, *self.notes, *self._closing_parts(most)]
+        return [*parts, *self.notes, *self.added, *self._closing_parts(most)]
 
     def _closing_parts(self, most: int) -> list[Part]:
         return self.comparison.parts(most) if self.comparison else []

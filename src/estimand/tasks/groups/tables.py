@@ -10,8 +10,14 @@ from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.family import Limit
 from estimand.numerics.types import Array
-from estimand.results.univariate import FamilyFit
+from estimand.results.univariate import FamilyFit, by_row
 from estimand.tasks.groups.result import Groups
+
+
+def common_params(result: Any) -> dict[str, Any]:
+    """All but those that were given row by row, as a Binomial's trials may be."""
+    held = by_row(result.model) if is_parametric(result.model) else {}
+    return {name: value for name, value in result.params.items() if name not in held}
 
 
 class GroupTable(dict[str, Array]):
@@ -114,7 +120,7 @@ class RankingTable(GroupTable):
 
     def put_result(self, index: int, ranking: Any) -> None:
         self["n"][index] = ranking.best.n
-        params = (found.params for found in ranking.fits[:2])
+        params = map(common_params, ranking.fits[:2])
         self.put_leaders(index, list(zip(ranking.names, ranking.scores, params, strict=False)))
 
 
