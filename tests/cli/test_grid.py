@@ -498,6 +498,7 @@ def test_the_grid_has_every_option():
     lines += [f"predict {cell[1]} --quantile --between" for cell in PREDICTIONS.values()]
     lines += [f"{line} {options}" for line in WRITERS for options in PICTURES]
     lines += [f"sample {options}" for options in SAMPLES] + test_questions.LINES
+    lines += [f"{FIT} --each --versus --pool"]  # in test_each.py
     tried = {(shlex.split(line)[0], flag) for line in lines for flag in re.findall(r"--[a-z-]+", line)}
     commands = app.commands
     flags = {(name, own.opts[0]) for name, command in commands.items() for own in command.params}
