@@ -223,3 +223,10 @@ def test_a_picture_takes_options(estimand):
     estimand("regress d.csv 't ~ x + y' --plot p.svg --picture 'curve(x=y, quantiles=[0.25, 0.5])' --level 0.8")
     drawn = Path("p.svg").read_text(encoding="utf-8")
     assert "25% point" in drawn and "80% confidence band" in drawn
+
+
+def test_a_total_of_a_rejected_fit_is_not_bounded(estimand):
+    line = "fit d.csv t --family exponential --estimate 'Compound(Poisson(4), fitted).mean'"
+    (found,) = estimand.json(line)["estimates"].values()
+    assert numbers(found) == [pytest.approx(4 * D.t.mean()), None, None]
+    assert found["notes"][-1].startswith("If Exponential were right")

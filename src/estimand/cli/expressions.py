@@ -102,6 +102,7 @@ class Quantity:
                 case ast.Subscript(owner, ast.Constant(int()) | ast.Tuple() as place):
                     return _entry(value(owner), place)
                 case ast.Call(ast.Name(name), items, named) if name[0].isupper() and all(key.arg for key in named):
+                    _estimates_of(subject)  # rows that stand in for a rejected fit refuse: each draw would build one
                     build = models.builder(name, False)
                     return build(*map(value, items), **{str(key.arg): value(key.value) for key in named})
                 case ast.Call(ast.Name(name), items, []) if _OTHER_NAMES.get(name, name) in _METHODS:

@@ -190,12 +190,18 @@ class Questions(QuantityOptions):
                 if len(result) > 1:
                     raise ValueError(f"{name} is of one family's parameters, so name that with --family")
                 result = best
-        if others:
-            return es.estimate(function, _trusted(result), *others, **self.options)
-        found = _trusted(result).estimate(function, **self.options)
+
+        def ask(own: Any) -> Estimate:
+            return (
+                es.estimate(function, own, *others, **self.options)
+                if others
+                else own.estimate(function, **self.options)
+            )
+
+        found = ask(_trusted(result))
         if np.ndim(found.value) or not _was_overruled(result, found):
             return found
-        return _noted(found, _if_right(result, name, best.estimate(function, **self.options)))
+        return _noted(found, _if_right(result, name, ask(best)))
 
     def _capability(self, result: Any, limits: tuple[float, float]) -> Any:
         found = es.capability(_trusted(result), *limits, **self.options)
@@ -276,7 +282,7 @@ class UntestedQuestions(QuestionsAt):
 
 def _was_overruled(result: Any, *answers: Estimate) -> bool:
     """Whoever named one family may still want its own answer, where the rows gave another."""
-    return isinstance(result, Ranking) and len(result) == 1 and any(own.method == FROM_ROWS for own in answers)
+    return isinstance(result, Ranking) and len(result) == 1 and any(FROM_ROWS in own.method for own in answers)
 
 
 def _if_right(ranking: Ranking, name: str, own: Estimate) -> str:
