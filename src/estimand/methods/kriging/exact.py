@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -21,6 +21,8 @@ from estimand.numerics.types import Array
 _PANEL = 1 << 15
 # Up to this many sites, distances are kept from one evaluation to the next, and up to this many squared gaps too.
 _KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
+# Up to this many, so are the kernel's values and slopes.
+_KEEP_PANELS = 400
 _PREDICTED_ENTRIES = 1 << 17
 # With this share of noise on the diagonal, a product with the factor's inverse is as accurate as a solve.
 _WELL_CONDITIONED = 1e-6
@@ -28,11 +30,13 @@ _WELL_CONDITIONED = 1e-6
 THREADED = 600
 # Simulated data sets, from which the expected information is estimated.
 _PROBES = 12
+# Asking the system for its free memory takes longer than solving for fewer bytes than this.
+_SURELY_AVAILABLE = 1 << 24
 
 
 def refuse_unless_fits(size: int, copies: float, what: str, way_out: str) -> None:
-    needed, available = 8 * copies * size**2, available_memory()
-    if needed > available:
+    needed = 8 * copies * size**2
+    if needed > _SURELY_AVAILABLE and needed > (available := available_memory()):
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available; {way_out}"
         )
@@ -57,6 +61,12 @@ def triangle_inverse(lower: Array) -> Array:
     return inverse
 
 
+class _Panel(NamedTuple):
+    columns: slice
+    covariance: Array
+    slopes: list[Array]
+
+
 class Exact:
     name, is_exact = "exact", True
 
@@ -64,6 +74,7 @@ class Exact:
         self.model, self.patch, self._restricted = model, patch, restricted
         self._kept: list[tuple[slice, PointPairs]] = []
         self._factored: tuple[bytes, Array | None] = b"", None
+        self._evaluated: tuple[bytes, bool, list[_Panel]] = b"", False, []
 
     @functools.cached_property
     def _probes(self) -> Array:
@@ -82,14 +93,26 @@ class Exact:
             self._kept = list(panels)
         return self._kept or panels
 
-    def factor(self, values: Array) -> Any:
+    def _evaluate(self, values: Array, slopes: bool) -> Iterable[_Panel]:
+        """A few sites keep the kernel's latest panels, which then serve the slopes and every other noise."""
+        key, has_slopes, kept = self._evaluated
+        if key == values[:-1].tobytes() and has_slopes >= slopes:
+            return kept
+        evaluate = self.model.with_slopes if slopes else lambda *given: (self.model.covariance(*given), [])
+        panels = (_Panel(span, *evaluate(pairs, values)) for span, pairs in self._panels())
+        if len(self.patch) > _KEEP_PANELS:
+            return panels
+        self._evaluated = values[:-1].tobytes(), slopes, (kept := list(panels))
+        return kept
+
+    def factor(self, values: Array, slopes_follow: bool = False) -> Any:
         """None if the matrix is singular, which it is not at an estimate."""
         key, factor = self._factored
         if key != values.tobytes():
             self._factored, factor, n = (b"", None), None, len(self.patch)
             matrix = np.empty((n, n), order="F")
-            for span, pairs in self._panels():
-                matrix.T[span, span.start :] = self.model.covariance(pairs, values)
+            for span, covariance, _ in self._evaluate(values, slopes_follow and n <= _KEEP_PANELS):
+                matrix.T[span, span.start :] = covariance
             np.fill_diagonal(matrix, matrix.diagonal() * (1 + self.patch.floor) + values[-1] * self.patch.noise)
             factor, failure = lapack.dpotrf(matrix, lower=1, overwrite_a=1, clean=1)
             factor = None if failure else factor
@@ -101,7 +124,7 @@ class Exact:
             return self._summarise(values, slopes)
 
     def _summarise(self, values: Array, slopes: bool) -> Summary:
-        factor, (n, width) = self.factor(values), self.patch.columns.shape
+        factor, (n, width) = self.factor(values, slopes), self.patch.columns.shape
         if factor is None:
             return Summary(n, np.nan, np.full((width, width), np.nan))
         white = blas.dtrsm(1.0, factor, self.patch.columns, lower=1)
@@ -120,9 +143,9 @@ class Exact:
         diagonal = inverse.diagonal().copy()
         np.fill_diagonal(inverse, diagonal / 2)
         traces, pushed, own = np.zeros(count), np.zeros((count, *solved.shape)), np.zeros((count, n))
-        for span, pairs in self._panels():
+        for span, _, kernel_slopes in self._evaluate(values, True):
             lower = np.ascontiguousarray(inverse.T[span, span.start :])
-            for j, slope in enumerate(self.model.with_slopes(pairs, values)[1]):
+            for j, slope in enumerate(kernel_slopes):
                 traces[j] += 2 * np.vecdot(lower, slope).sum()
                 pushed[j, span] += slope @ solved[span.start :]
                 pushed[j, span.stop :] += slope[:, len(slope) :].T @ solved[span]

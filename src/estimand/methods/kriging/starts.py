@@ -18,6 +18,7 @@ from estimand.numerics.types import Array
 # The longest lengthscale, in extents of the data.
 _LONGEST = 1e5
 _NOISE_SHARES = (1e-4, 0.03, 0.5)
+_NOISE_ODDS = [math.log(share / (1 - share)) for share in _NOISE_SHARES]
 _MOST_TRIALS = 300
 _PROBES = 32
 # A lengthscale beyond so many spreads of its input leaves that input out.
@@ -56,6 +57,7 @@ class Scales:
         self.probes = points[:, np.linspace(0, points.shape[1] - 1, min(_PROBES, points.shape[1])).astype(int)]
         held_noise = (model.slots[-1].held or 0.0) * np.median(sites.rows.noise)
         self.variance = float(np.mean(sites.columns[:, 0] ** 2)) or held_noise or 1.0
+        self._least_noisy: dict[tuple[int, ...], Array] = {}
 
     def extent(self, axes: tuple[int, ...]) -> float:
         return float(np.linalg.norm(self.sites.spans[list(axes)])) or 1.0
@@ -167,6 +169,16 @@ class Scales:
 
     def point(self, choice: tuple[int, ...]) -> Array:
         """The point for one choice of options, with the terms sharing the variance of the data."""
+        if self.model.scaling is None or not self.model.noise_is_free:
+            return self._point(choice)
+        # Only proportions matter, so the kernel stays as it is for every noise, and is evaluated once.
+        if (kernel := choice[:-1]) not in self._least_noisy:
+            self._least_noisy[kernel] = self._point((*kernel, 0))
+        point = self._least_noisy[kernel].copy()
+        point[-1] += _NOISE_ODDS[choice[-1]] - _NOISE_ODDS[0]
+        return point
+
+    def _point(self, choice: tuple[int, ...]) -> Array:
         model = self.model
         picked = {name: options[i] for (name, options), i in zip(self.options.items(), choice, strict=True)}
         values = model.held.copy()
