@@ -275,6 +275,12 @@ def test_rows_without_a_key_or_a_value_are_left_out_of_the_test(estimand):
     assert estimand.json(line, rows + ",99\nc,\n")["comparison"] == estimand.json(line, rows)["comparison"]
 
 
+def test_counts_are_compared_as_shares_of_their_trials(estimand):
+    rows = "g,k,n\n" + "".join(f"a,{k},10\nb,{10 * k},100\n" for k in (3, 4, 5, 6, 7) * 4)
+    test = estimand.json("fit - k --by g --family binomial --trials n", rows)["comparison"]["test"]
+    assert test["statistic"] == pytest.approx(0, abs=1e-8)
+
+
 def test_versus(estimand):
     found = estimand.json("fit d.csv Cut --by Line --family exponential --versus A --estimate mean --level 0.9")
     ratio = next(own for own in found["comparison"]["contrasts"] if (own["key"], own["kind"]) == ("b", "ratio"))

@@ -165,6 +165,9 @@ def fit(
             raise ValueError("--criterion icl chooses the size of one family's mixture, as in --mixture 1-4")
         else:
             task = partial(_ranked, candidates, seen, criterion, seed)
+        if trials and not trials.isdecimal():
+            # Only a model can allow for each row's trials, and the widest assumes least.
+            model = max(candidates, key=lambda own: len(own.holes))
         return partial(_compared, task, seen, model, versus, questions)
 
     with reading.table(file, columns or ()) as source:

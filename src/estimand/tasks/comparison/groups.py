@@ -14,10 +14,12 @@ from estimand.data.grouping import Grouping
 from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.categorical import Categorical
+from estimand.families.compound.distribution import Compound
 from estimand.families.empirical import Empirical
 from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.normal import Normal
+from estimand.families.tweedie import Tweedie
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
 from estimand.results.result import Test, count
@@ -92,8 +94,12 @@ def _logrank(rows: GroupedRows) -> Test:
 
 
 def _is_regular(model: Any) -> bool:
-    """Whether its many refits are quick."""
     return is_parametric(model) and bool(model.holes) and not any(own.irregular for own in model.declared.values())
+
+
+def _is_quick(model: Any) -> bool:
+    """Whether a thousand refits are. Some families need several starts, and a sum of claims needs a series."""
+    return _is_regular(model) and not (model.multimodal or isinstance(model, Compound | Tweedie))
 
 
 def _tests(rows: GroupedRows) -> Iterator[Callable[[], Test]]:
@@ -105,8 +111,12 @@ def _tests(rows: GroupedRows) -> Iterator[Callable[[], Test]]:
     elif isinstance(model, Categorical) or (isinstance(rows.data, np.ndarray) and has_labels(rows.data)):
         yield partial(_likelihood_ratio, rows, Categorical(), "Test of equal shares")
     else:
-        if _is_regular(model):
+        # Ranks would ignore what is given row by row, such as each count's trials.
+        is_needed = is_parametric(model) and by_row(model)
+        if is_needed or _is_quick(model):
             yield partial(_likelihood_ratio, rows, model, f"Likelihood ratio under {type(model).__name__}")
+        if is_needed:
+            return
         if rows.can_be_permuted and not isinstance(model, Empirical):
             yield partial(_of_ranks, rows)
         yield partial(_logrank, rows)
