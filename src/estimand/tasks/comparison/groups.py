@@ -14,12 +14,10 @@ from estimand.data.grouping import Grouping
 from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.categorical import Categorical
-from estimand.families.compound.distribution import Compound
 from estimand.families.empirical import Empirical
 from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.normal import Normal
-from estimand.families.tweedie import Tweedie
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
 from estimand.results.result import Test, count
@@ -98,8 +96,8 @@ def _is_regular(model: Any) -> bool:
 
 
 def _is_quick(model: Any) -> bool:
-    """Whether a thousand refits are. Some families need several starts, and a sum of claims needs a series."""
-    return _is_regular(model) and not (model.multimodal or isinstance(model, Compound | Tweedie))
+    """Whether a thousand refits are. Some families need several starts, and a mass at zero may need a series."""
+    return _is_regular(model) and not (model.multimodal or model.has_mass_at_zero)
 
 
 def _tests(rows: GroupedRows) -> Iterator[Callable[[], Test]]:
