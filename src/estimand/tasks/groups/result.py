@@ -215,7 +215,7 @@ class Groups(Result, Mapping[Any, Result_co]):
             parts += [f"{key_text(key)}: {why}." for key, why in list(self.failed.items())[:_MOST_REASONS]]
         if self.n_missing:
             parts.append(f"Left out for want of a key: {count(self.n_missing)}.")
-        return [*parts, *self.notes, *self.added, *self._closing_parts(most)]
+        return [*parts, *self.notes, *self._closing_parts(most), *self.added]
 
     def _closing_parts(self, most: int) -> list[Part]:
         return self.comparison.parts(most) if self.comparison else []
