@@ -19,7 +19,8 @@ from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether
 from estimand.tasks.groups.plain import key_text, plain_columns
 
 _MOST_SHOWN = 10
-_MOST_REASONS = 3
+# Of the reasons for failures: these, or one for so many rows that may be shown.
+_FEWEST_REASONS, _ROWS_PER_REASON = 3, 10
 
 Result_co = TypeVar("Result_co", bound=Result, covariant=True)
 
@@ -212,7 +213,8 @@ class Groups(Result, Mapping[Any, Result_co]):
             parts.append(f"{count(hidden)} more are in to_frame().")
         if self.failed:
             parts.append(f"Could not be fitted (`failed` says why): {count(len(self.failed))}.")
-            parts += [f"{key_text(key)}: {why}." for key, why in list(self.failed.items())[:_MOST_REASONS]]
+            reasons = list(self.failed.items())[: max(_FEWEST_REASONS, most // _ROWS_PER_REASON)]
+            parts += [f"{key_text(key)}: {why}." for key, why in reasons]
         if self.n_missing:
             parts.append(f"Left out for want of a key: {count(self.n_missing)}.")
         return [*parts, *self.notes, *self._closing_parts(most), *self.added]
