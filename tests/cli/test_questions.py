@@ -107,11 +107,13 @@ def test_a_bad_question_gets_one_line(estimand, line):
 def test_the_level_reaches_parameters_and_the_page(estimand):
     exact = stats.t.interval(0.8, N - 1, D.t.mean(), D.t.sem())
     assert estimand.json("fit d.csv t --family normal --level 0.8")["intervals"]["mean"] == pytest.approx(exact)
-    text = estimand("regress d.csv 't ~ 1' --level 0.8")
-    assert "80% low" in text and f"{exact[0]:.3f}" in text and "95%" not in text
+    for line in ("regress d.csv 't ~ 1'", "fit d.csv t --family normal --save f.json"):
+        text = estimand(f"{line} --level 0.8")
+        assert "80% low" in text and f"{exact[0]:.3f}" in text and "95%" not in text
+    assert "Wald 80% low" in estimand("predict f.json --level 0.8")
     estimand("fit d.csv t --family normal --spec none 12 --quantile 0.9 --level 0.8 --report r.html")
     page = Path("r.html").read_text(encoding="utf-8")
-    assert "Capability: upper limit 12" in page and "quantile 0.9: " in page and "80% high" in page
+    assert "Capability: upper limit 12" in page and "quantile 0.9: " in page and "95%" not in page
     assert "95%" in estimand("regress d.csv 't ~ 1'")
 
 

@@ -24,6 +24,7 @@ from estimand.results.intervals import means_the_same
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
+from estimand.results.shown_level import end_headings
 from estimand.results.surface import Surface
 
 if TYPE_CHECKING:
@@ -343,9 +344,9 @@ class Fit(Estimated, Generic[Fitted_co]):
         return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")
 
     def _estimate_table(self, intervals: Mapping[str, tuple[Any, Any]] | None = None) -> Table:
-        """The scalar parameters, with their 95% intervals if given."""
+        """The scalar parameters, with their intervals if given."""
         rows: list[list[Any]] = []
-        ends = ["95% low", "95% high"] if intervals is not None else []
+        ends = end_headings() if intervals is not None else []
         for name, value in self.params.items():
             if name in self.stderr:
                 error = self.stderr[name]

@@ -17,6 +17,7 @@ from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, critical, wald_ends
 from estimand.results.quadratic import WithoutRows
 from estimand.results.result import Heading, Measured, Part, Table, count
+from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.univariate import FamilyFit
 
 _MOST_SHOWN = 30
@@ -179,7 +180,7 @@ class SavedFit(WithoutRows, Fit[Any]):
         ends: tuple[Any, ...] = ()
         if error is not None and name not in self.estimation.on_edge:
             with np.errstate(all="ignore"):
-                ends = wald_ends(value, critical(0.95) * error, self._parameter_scale(name))
+                ends = wald_ends(value, critical(shown_level()) * error, self._parameter_scale(name))
         for title, index in self._numbers_of(name).items():
             numbers: list[Any] = [] if error is None else [np.asarray(part)[index] for part in (value, error, *ends)]
             cells = [Measured(number, numbers[1]) for number in numbers] or [value[index].item()]
@@ -190,7 +191,7 @@ class SavedFit(WithoutRows, Fit[Any]):
         hidden = len(rows) - _MOST_SHOWN
         return [
             Heading(self.estimation.heading),
-            Table(["parameter", "estimate", "stderr", "Wald 95% low", "Wald 95% high"], rows[:_MOST_SHOWN]),
+            Table(["parameter", "estimate", "stderr", *(f"Wald {end}" for end in end_headings())], rows[:_MOST_SHOWN]),
             *[f"{count(hidden)} more entries are not shown."] * (hidden > 0),
             *self._closing_parts(),
             "This fit was loaded without its data, so its intervals are Wald's.",

@@ -16,6 +16,7 @@ from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.profile import crossing
 from estimand.results.result import Part
+from estimand.results.shown_level import level_words, shown_level
 
 # In the hole's coordinate: ever longer steps, as far as a logarithm can go.
 _STOPS = 2.0 ** np.arange(-1, 10) * 1.35
@@ -141,8 +142,8 @@ class UnfailedFit(Fit[Family]):
         return [f"Nothing failed, so the data bounds {self._name} on one side only. Pass side= for a one-sided bound."]
 
     def _parts(self) -> list[Part]:
-        ((low, high),) = self.confint().values()
-        return [self._title(), f"95% interval for {self._name}: {low:.4g} to {high:.4g}", *self.notes]
+        ((low, high),) = self.confint(shown_level()).values()
+        return [self._title(), f"{level_words()} interval for {self._name}: {low:.4g} to {high:.4g}", *self.notes]
 
 
 @np.errstate(all="ignore")

@@ -46,6 +46,7 @@ from estimand.results.profile import best_slice
 from estimand.results.replicas import bootstrapping, resampling, stacks
 from estimand.results.result import Part, Test
 from estimand.results.sandwich import Neighbours, RowLogs, Sandwich, WeightedRows
+from estimand.results.shown_level import shown_level
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
 
@@ -351,7 +352,7 @@ class FamilyFit(Fit):
         return Replicates(map(self._shown, members), params, count - int(ok.sum()), scores)
 
     def _parts(self) -> list[Part]:
-        return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
+        return [self._title(), self._estimate_table(self.confint(shown_level())), *self._closing_parts()]
 
 
 class PlacedFit(FamilyFit):

@@ -25,6 +25,7 @@ from estimand.results.intervals import REPLICATES, Replicates, critical, failure
 from estimand.results.quadratic import WithoutRows
 from estimand.results.replicas import redrawing, simulation, size_of, stacks
 from estimand.results.result import Part, count
+from estimand.results.shown_level import shown_level
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface
 
@@ -171,7 +172,7 @@ class LMomentFit(WithoutRows, Fit[Family]):
         return trial(solution, statistic, replicates, rng, solver=self._as_solution, refit=self._stacked_refit)
 
     def _parts(self) -> list[Part]:
-        return [self._title(), self._estimate_table(self.confint()), *self._closing_parts()]
+        return [self._title(), self._estimate_table(self.confint(shown_level())), *self._closing_parts()]
 
 
 def _are_found(values: dict[str, Array]) -> Array:

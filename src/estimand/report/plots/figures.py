@@ -8,6 +8,7 @@ import numpy as np
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, panels, whiskers
+from estimand.results.shown_level import level_words, shown_level
 
 _MOST_ROWS = 30
 _MOST_POINTS = 5000
@@ -34,14 +35,14 @@ def of_estimate(estimate: Any) -> dict[str, Picture]:
 
 def parameters(fit: Any, ax: Any = None, parameter: str | None = None) -> Any:
     """Each parameter in a panel of its own, since their units differ."""
-    intervals = fit.confint()
+    intervals = fit.confint(shown_level())
     if not intervals:
         raise ValueError("nothing was estimated, and there is no one distribution to draw")
     ax, pairs = panels(ax, list(intervals), parameter)
     for panel, name in pairs:
         values, lows, highs = (np.ravel(part)[:_MOST_ROWS] for part in (fit.params[name], *intervals[name]))
         whiskers(panel, named_rows(panel, range(len(values)) if len(values) > 1 else [""]), values, lows, highs)
-        label(panel, f"{name}, with its 95% interval")
+        label(panel, f"{name}, with its {level_words()} interval")
     return ax
 
 
