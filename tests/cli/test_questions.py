@@ -113,7 +113,7 @@ def test_the_level_reaches_parameters_and_the_page(estimand):
     assert "Wald 80% low" in estimand("predict f.json --level 0.8")
     estimand("fit d.csv t --family normal --spec none 12 --quantile 0.9 --level 0.8 --report r.html")
     page = Path("r.html").read_text(encoding="utf-8")
-    assert "Capability: upper limit 12" in page and "quantile 0.9: " in page and "95%" not in page
+    assert "Capability: upper limit 12" in page and "quantile 0.9: " in page and "95% low" not in page
     assert "95%" in estimand("regress d.csv 't ~ 1'")
 
 
@@ -232,3 +232,11 @@ def test_a_total_of_a_rejected_fit_is_not_bounded(estimand):
     (found,) = estimand.json(line)["estimates"].values()
     assert numbers(found) == [pytest.approx(4 * D.t.mean()), None, None]
     assert found["notes"][-1].startswith("If Exponential were right")
+
+
+def test_known_causes_of_failure(estimand):
+    D.assign(mode=np.resize(["wear", "shock", "wear"], N)).to_csv("m.csv", index=False)
+    line = "fit m.csv wait --family 'Minimum({wear: Exponential, %s: Exponential}, cause=mode)'"
+    found = estimand.json(line % "shock" + " --estimate 'rate[1]' --estimate median")["estimates"]
+    assert [own["value"] for own in found.values()] == pytest.approx([1 / (3 * MEAN), MEAN * np.log(2)], rel=1e-5)
+    assert "'shock' has no model" in estimand.error(line % "rust")

@@ -151,7 +151,7 @@ def fit(
             texts = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
         if (hold or prior or trials) and not texts:
             raise ValueError("--hold, --prior and --trials need --family")
-        named = (models.model(text, hold or [], prior or [], seen.period) for text in texts)
+        named = (models.model(text, hold or [], prior or [], seen.period, source) for text in texts)
         candidates = [_with_trials(model, source, trials) for model in named]
         if mixture:
             candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(_column_models(texts)))

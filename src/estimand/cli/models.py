@@ -196,8 +196,29 @@ def with_values(model: Any, values: Mapping[str, Any]) -> Any:
     return type(model)(**given | {name.lower(): value for name, value in values.items()})
 
 
-def model(text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period: float | None = None) -> Any:
-    if not isinstance(found := parse(text), Distribution):
+def _with_causes(text: str, table: Any) -> Any:
+    """From `Minimum({wear: Weibull, shock: Exponential}, cause=COLUMN)`, whose keys are that column's labels."""
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, RecursionError):
+        tree = None
+    match tree:
+        case ast.Call(ast.Name(name), [ast.Dict(keys, modes)], [ast.keyword("cause", column)]) if table is not None:
+            labels = [str(key.value) if isinstance(key, ast.Constant) else _column(key) for key in keys]
+            causes = [label if label is None else str(label) for label in table.labels(_column(column))]
+        case _:
+            raise ValueError("known causes are for fit, as in 'Minimum({wear: Weibull, shock: Gamma}, cause=COLUMN)'")
+    places = {label: index for index, label in enumerate(labels)} | {None: math.nan}
+    if others := [label for label in causes if label not in places]:
+        raise ValueError(f"the cause {others[0]!r} has no model; leave the cause of a censored row blank, or --missing")
+    return builder(name, False)([_value(own, False) for own in modes], cause=[places[label] for label in causes])
+
+
+def model(
+    text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period: float | None = None, table: Any = None
+) -> Any:
+    has_causes = re.fullmatch(r"\s*minimum\(.*\bcause\s*=.*", text, re.IGNORECASE | re.DOTALL)
+    if not isinstance(found := _with_causes(text, table) if has_causes else parse(text), Distribution):
         raise ValueError(f"{text!r} is not a family; `estimand families` lists them")
     held, priors = assignments(hold, "--hold"), assignments(prior, "--prior")
     for name, value in (held | priors).items():
