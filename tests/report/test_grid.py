@@ -33,7 +33,7 @@ def test_it_draws_before_and_after_loading(example, reloaded):
 
 
 def test_a_loaded_result_has_a_report_with_its_tables(example, reloaded, monkeypatch, tmp_path):
-    monkeypatch.setattr(page, "_pictures", lambda result: [])
+    monkeypatch.setattr(page, "_pictures", lambda result, options: [])
     (loaded := reloaded(example.result)).report(tmp_path / "page.html", "A <title>")
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert re.search(r"A &lt;title&gt;</p>\s*<h1>\w", text)
