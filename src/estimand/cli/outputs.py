@@ -46,7 +46,7 @@ class Output:
         """Before the work, so that none is lost."""
         targets = self.targets
         if "--table" in targets and not has_groups:
-            raise ValueError("--table needs --by")
+            raise ValueError("--table needs --by, or with fit --each")
         if self.picture and not self.plot:
             raise ValueError("--picture is for --plot, so name its file")
         models.picture(self.picture)
@@ -167,7 +167,7 @@ class Output:
 class GroupedOutput(Output):
     """For a command that takes --by."""
 
-    table: Annotated[Path | None, option("FILE.csv", "With --by, write a row for each group.")] = None
+    table: Annotated[Path | None, option("FILE.xlsx", "Write a row for each group or column; or as CSV.")] = None
 
     def _write_files(self, shown: Any, column: str | None) -> None:
         if self.table:

@@ -284,11 +284,12 @@ def _range_of_groups(groups: Any) -> str | None:
 
 
 def of_groups(groups: Any, level: float) -> Findings:
-    headline = f"{groups.title} each of {count(len(groups.all_keys))} groups"
+    headline = groups.heading
     details = groups.table_parts(_MOST_GROUPS)[1:]
-    found = Findings(headline, [], details=details)
+    found = Findings(groups.headline, [f"{headline}."] * (groups.headline != headline), details=details)
     if spread := _range_of_groups(groups):
-        found = Findings(spread, [f"{headline}. Chance alone makes estimates differ."], details=details)
+        finding = groups.comparison and groups.comparison.finding
+        found = Findings(spread, [f"{headline}. {finding or 'Chance alone makes estimates differ'}."], details=details)
     if not groups.failed:
         return found
     return found._replace(parts=[*found.parts, f"These could not be fitted: {some(groups.failed)}."], tone="caution")
