@@ -135,3 +135,49 @@ def bench_million():
     yield memory("mean and variance on a grid of 10^6, from 10^5 points", lambda: smaller.predictive(grid), 150)
     exact = fit(500)
     yield memory("mean and variance on a grid of 10^6, from 500 points", lambda: exact.predictive(grid), 150)
+
+
+def family_rows(n, approximation):
+    """Without a nugget, as GPBoost has none. Its own likelihood judges both estimates."""
+    import gpboost
+
+    (X, f), rng = field(n, noise=0.0), np.random.default_rng(1)
+    cases = {
+        "poisson": (es.Poisson(), rng.poisson(np.exp(f - 4.5))),
+        "bernoulli_logit": (es.Bernoulli(), rng.random(n) < 1 / (1 + np.exp(1.5 * (5 - f)))),
+    }
+
+    def row(name, family, y):
+        def model(approximation):
+            shape = {"cov_function": "matern", "cov_fct_shape": 1.5}
+            return gpboost.GPModel(gp_coords=X, likelihood=name, gp_approx=approximation, **shape)
+
+        def ours():
+            found = es.krige(X=X, y=y, family=family, kernel=es.kernels.Matern32(), noise_variance=0).params
+            return [found["variance"], found["lengthscale"]], found["mean"]
+
+        def peer():
+            fitted = model(approximation).fit(y=y, X=np.ones((n, 1)))
+            return fitted.get_cov_pars().values[0], fitted.get_coef().values[0, 0]
+
+        def as_likely(*estimates):
+            judge = model("none" if n <= 2000 else "vecchia")
+            own, theirs = (
+                judge.neg_log_likelihood(np.array(kernel), y, np.full(n, mean)) for kernel, mean in estimates
+            )
+            # Where the judge is itself approximate and random, it favours its own peak.
+            return own <= theirs + (1e-4 if n <= 1000 else 0.02 if n <= 2000 else 0.5)
+
+        return race(f"{type(family).__name__} field, {n:,} sites", ours, {"GPBoost": peer}, 2, as_likely)
+
+    for name, (family, y) in cases.items():
+        yield row(name, family, y.astype(float))
+
+
+def bench_families():
+    yield from family_rows(300, "none")
+    yield from family_rows(2000, "vecchia")
+
+
+def bench_large_families():
+    yield from family_rows(20_000, "vecchia")

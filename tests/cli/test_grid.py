@@ -210,6 +210,11 @@ CELLS = [
         "params",
         lambda: es.krige("y ~ 1", D, coords=["x", "hour"], distance="earth").params,
     ),
+    (
+        "krige d.csv k --coords x --family binomial --link PROBIT --trials n --offset y",
+        "params",
+        lambda: es.krige("k ~ 1", D, coords=["x"], family=es.Binomial(), link="probit", trials="n", offset="y").params,
+    ),
     (f"{KRIGE} --kernel rbf --reml", "params", lambda: kriged(kernel=es.kernels.RBF(), method="reml")),
     (f"{KRIGE} --noise-variance 0.1 --neighbours 5", "params", lambda: kriged(noise_variance=0.1, neighbours=5)),
     (
@@ -385,6 +390,11 @@ PREDICTIONS = {
         lambda: es.krige("y ~ 1", D, coords=["x"]),
         "--mean",
         lambda r: {"sd": r.predictive(D, latent=True).sd},
+    ),
+    "kriged counts": (
+        lambda: es.krige("k ~ 1", D, coords=["x"], family=es.Binomial(), trials="n", offset="y"),
+        "--above 4",
+        lambda r: {"predicted": r.predict(D), "exceedance": r.exceedance(D, 4)},
     ),
     "kriged logarithms": (
         lambda: es.krige("log(t) ~ 1", D, coords=["x"]),

@@ -233,6 +233,8 @@ EXAMPLES = {
     "curve": Example(lambda: es.fit_curve("logistic", X[:, 0], GROWTH), band, {"data": (X[:, 0], GROWTH)}),
     "kriging": kriged("y ~ g", FRAME, coords=["x", "z"]),
     "kriging a line": kriged("y ~ 1", FRAME, coords=["x"], kernel=es.kernels.RBF() + es.kernels.Linear()),
+    "kriging counts": kriged("k ~ g + offset(log(t))", FRAME, coords=["x"], family=es.NegativeBinomial()),
+    "kriging presences": kriged("b ~ 1", FRAME, coords=["x"], family=es.Bernoulli()),
     "variogram": Example(lambda: made("kriging").variogram(), lambda found: found.fitted),
     "leave-one-out": Example(lambda: made("kriging").loo, lambda found: found.z),
 }

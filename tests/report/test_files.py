@@ -292,7 +292,7 @@ def test_the_names_of_fields_are_frozen(file, named, path):
         (
             VERSION_1,
             {"weighting", "root", "iterates", "empirical fit", "censoring", "hierarchical regression"}
-            | {"conditional posterior", "discrete posterior"}
+            | {"conditional posterior", "discrete posterior", "latent kriging"}
             | {"predictive check", "posterior leave-one-out", "posterior comparison"},
         ),
         (CURRENT, set()),
@@ -328,6 +328,7 @@ HOLD_ROWS = {
     "hierarchical",
     "empirical",
     "empirical groups",
+    *("kriging counts", "kriging presences"),
     *("kde", "joint kde", "knn", "neighbour rule", "kriging", "kriging a line", "leave-one-out", "shrinkage"),
     *(
         "random effects posterior",

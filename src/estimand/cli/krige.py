@@ -14,6 +14,10 @@ def krige(
     file: File,
     formula: Annotated[str, argument("FORMULA", "The response, or a formula such as 'log(zinc) ~ dist'.")],
     coords: Annotated[list[str], option("COLUMNS", "The coordinates, as in x,y.")],
+    family: Annotated[str | None, option("MODEL", "The response's family, as in poisson. By default, normal.")] = None,
+    link: Annotated[str | None, option("NAME", "The family's link, as in probit.")] = None,
+    offset: Annotated[str | None, option("COLUMN", "A known part of the linear predictor.")] = None,
+    trials: Annotated[str | None, option("COLUMN", "The total for each Binomial count.")] = None,
     distance: Annotated[
         str | None, option("earth|plane", "By default, earth for columns named as longitude and latitude.")
     ] = None,
@@ -34,6 +38,7 @@ def krige(
     Examples:
       estimand krige examples/faithful.csv waiting --coords eruptions --save curve.json
       estimand krige examples/faithful.csv 'waiting ~ eruptions' --coords eruptions --kernel rbf --reml
+      estimand krige examples/faithful.csv waiting --coords eruptions --family gamma
     """
     output.check(file, has_groups=by)
     covariance = kernel and models.parse(kernel, kernels=True)
@@ -44,8 +49,12 @@ def krige(
         noise_column = noise_variance if noise_variance and table.matches(noise_variance) else None
         found = es.krige(
             formula,
-            formula_frame(table, [formula], [*axes, noise_column, precision_weights]),
+            formula_frame(table, [formula], [*axes, noise_column, precision_weights, offset, trials]),
             coords=axes,
+            family=models.model(family) if family else None,
+            link=link and link.lower(),
+            offset=offset,
+            trials=trials,
             distance=cast(Any, distance and distance.lower()),
             kernel=covariance or None,
             noise_variance=noise_column or (models.parse(noise_variance) if noise_variance else None),

@@ -50,7 +50,7 @@ class _Base(NamedTuple):
     is_squares: bool = False
 
 
-def _base(model: RegressionModel, designs: Sequence[Design], response: Response, prior: Any) -> _Base:
+def unpenalised(model: RegressionModel, designs: Sequence[Design], response: Response, prior: Any) -> _Base:
     fixed, form = solve(model, designs, response, prior), model.form
     if fixed.limit_of or fixed.on_edges:  # which the penalised terms may yet draw it away from
         objective, point, *_ = start_at(
@@ -161,7 +161,7 @@ def solve_hierarchical(
     shared = len(model.prefixes) - len(designs)
     effects, first = terms_of([designs[0]] * shared + [*designs], model.prefixes)
     effects.sort(key=lambda effect: -len(effect.levels))
-    base = _base(model, designs, response, prior)
+    base = unpenalised(model, designs, response, prior)
     keys = (
         response.fold_beside(base.predictors, lambda own, _: pair_keys(effects, own), merged_keys)
         if effects[1:]

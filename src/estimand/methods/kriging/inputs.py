@@ -1,7 +1,8 @@
 """Read observations and new points, from arrays or from a formula on a frame."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -146,6 +147,9 @@ class KrigingInputs:
     distance_note: str = ""
     # On the globe, the least and the greatest that were fitted.
     longitudes: tuple[float, ...] = ()
+    # With a family: its link, and how any offset and trials were given.
+    link: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def units(self) -> list[str]:
@@ -160,8 +164,13 @@ class KrigingInputs:
 
     def scale(self, name: str | None) -> ResponseScale:
         """The way from the fitted response to the scale of this name."""
-        if name not in (None, "fitted", "original"):
-            raise ValueError(f'scale must be "fitted" or "original", not {name!r}')
+        if self.link and name == "original" and self.original_scale != ResponseScale():
+            raise ValueError(
+                f"a family predicts {self.response_name} as it is written; undo that on quantiles or draws"
+            )
+        if name not in (None, "fitted", "original", *["link"] * bool(self.link)):
+            wanted = '"fitted" or "link"' if self.link else '"fitted" or "original"'
+            raise ValueError(f"scale must be {wanted}, not {name!r}")
         if (found := self.original_scale if name == "original" else ResponseScale()) is None:
             raise ValueError(
                 f"{self.response_name} is not a logarithm or a positive power of one column, so it cannot be undone"
@@ -237,8 +246,12 @@ def read(
     precisions: Any,
     context: Any,
     distance: str | None,
+    observe: Callable[[Any, str, Any, Array], tuple[Array, Any]] | None = None,
 ) -> tuple[KrigingInputs, Measurements, Any]:
-    """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply."""
+    """Also the noise variance as a parameter: None, a prior, or the number that the rows' noises multiply.
+
+    A family can `observe` the response, given its name, the frame and the missing rows. It returns it with an offset.
+    """
     source = X if formula is None else Frame(data)
     X, columns, dated = _coordinates(source, None if coords is None else tuple(np.atleast_1d(np.array(coords, object))))
     X = X[:, None] if X.ndim == 1 else X
@@ -260,12 +273,13 @@ def read(
             raise ValueError(f"{text!r} must have {'no response' if formula is None else 'a response left of a ~'}")
         missing |= reading.missing
         if formula is not None:
-            y, response_name = np.asarray(reading.response), str(reading.response_name)
+            y, response_name = reading.response if observe else np.asarray(reading.response), str(reading.response_name)
             if response_name in written.parsed.code:
                 own = {name: value for name, value in written.context.items() if not written.is_column.get(name)}
                 scale = scale_of(response_name, own)
     elif context is not None:
         raise TypeError("context= names things for a formula, and there is none")
+    y, added = observe(y, response_name, source, missing) if observe else (y, 0.0)
     y = same_length(as_numbers(y, "the response"), length, "the response").astype(float)
     refuse_first(np.isinf(y), y, "the response in row {row} is {value}; remove it, or mark it as missing with NaN")
 
@@ -300,7 +314,7 @@ def read(
         if trend is not None:
             raise ValueError(f"mean= is a known constant, so the formula must end in '~ 1', unlike {formula!r}")
         known, design, mean_names = float(real.coerce(mean, "mean")), design[:, :0], ()
-    offset = offset + known
+    offset = offset + known + added
     noises, left_out = (by_row, noise_column), int(missing.sum())
     transform, (globe, note) = tuple(scale or ()), find_globe(distance, names, X)
     longitudes = tuple(float(end(X[~missing, globe[0]])) for end in (np.min, np.max)) if globe else ()

@@ -27,9 +27,10 @@ _CLEAR_BIC = 6.0
 _CONTRADICTED = 2.0
 
 
-def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs) -> None:
+def check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs, others: int = 0) -> None:
+    """`others` counts the parameters of a family."""
     unaided = [slot for slot in model.holes if slot.prior is None]
-    if unaided and len(sites.site) <= (wanted := len(unaided) + len(inputs.mean_names)):
+    if unaided and len(sites.site) <= (wanted := len(unaided) + len(inputs.mean_names) + others):
         raise DataError(
             f"{len(sites.site)} observations are too few for {wanted} parameters; hold some, or give them priors"
         )
@@ -40,7 +41,31 @@ def _check_estimable(model: CovarianceModel, sites: Sites, inputs: KrigingInputs
         raise NoEstimateError("all the observations are at one site, so they say nothing about the kernel")
 
 
-def _default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> list[PilotSearch]:
+def default_kernel(inputs: KrigingInputs) -> Kernel:
+    return Matern32(per_input=len(set(inputs.units)) > 1)
+
+
+def fitting_notes(inputs: KrigingInputs, taken: CovarianceModel, is_richer: bool) -> list[str]:
+    """On the distances, and on a kernel that `is_richer` than the default."""
+    notes, leaf = [], taken.leaves[0]
+    if is_richer and leaf.has_direction:
+        notes.append("The kernel has a direction, because that fits clearly better than none.")
+    elif is_richer and leaf.bands:
+        alone = ("Longitude", "Latitude")[leaf.bands[0]]
+        notes.append(f"{alone} has a lengthscale of its own, because that fits clearly better than none.")
+    elif is_richer:
+        notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
+    if inputs.distance_note:
+        notes.append(inputs.distance_note)
+    return notes + ["Dates are measured in days."] * bool(inputs.dated.any())
+
+
+def clearly_pays(gain: float, parameters: int, rows: int) -> bool:
+    """Whether a gain in log-likelihood is strong evidence for so many more parameters."""
+    return bool(2 * gain > parameters * np.log(rows) + _CLEAR_BIC)
+
+
+def default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> list[PilotSearch]:
     """The first, and each richer one that is clearly better than the last."""
     sites, richer, taken = search.sites, [], [search]
     search.solve()
@@ -60,7 +85,7 @@ def _default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) ->
             other = PilotSearch(model, sites, search.restricted, search.advance)
         with suppress(EstimationError):
             gain, extra = other.solve().value - search.best.value, len(model.free) - len(search.model.free)
-            taken += [other] * bool(2 * gain > extra * np.log(len(sites.site)) + _CLEAR_BIC)
+            taken += [other] * clearly_pays(gain, extra, len(sites.site))
     return taken
 
 
@@ -113,25 +138,17 @@ def _fit(
     solver: str,
     neighbours: int | None,
 ) -> Kriging:
-    notes = []
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread(len(rows.y) < THREADED):
-        default = Matern32(per_input=len(set(inputs.units)) > 1)
-        model = CovarianceModel(kernel or default, noise, inputs.names, inputs.globe)
+        model = CovarianceModel(kernel or default_kernel(inputs), noise, inputs.names, inputs.globe)
         sites = Sites(rows, inputs.mean_names, inputs.globe)
         choice = choose(solver, neighbours, model, len(sites.patch))
-        _check_estimable(model, sites, inputs)
+        check_estimable(model, sites, inputs)
         if kernel is None:
-            searches = _default_searches(PilotSearch(model, sites, restricted, advance), noise, inputs)
+            searches = default_searches(PilotSearch(model, sites, restricted, advance), noise, inputs)
             solution = _richest(searches, choice)
-            if (taken := solution.objective.model).leaves[0].has_direction:
-                notes.append("The kernel has a direction, because that fits clearly better than none.")
-            elif bands := taken.leaves[0].bands:
-                alone = ("Longitude", "Latitude")[bands[0]]
-                notes.append(f"{alone} has a lengthscale of its own, because that fits clearly better than none.")
-            elif taken is not model:
-                notes.append("Each input has its own lengthscale, because that fits clearly better than one for all.")
         else:
             solution = solve_process(model, sites, restricted, choice, advance)
+        notes = fitting_notes(inputs, solution.objective.model, solution.objective.model is not model)
         if not solution.objective.solver.is_exact:
             notes.append(solution.objective.solver.checked(solution.values, neighbours is None))
             if choice.is_filtered:
@@ -139,8 +156,4 @@ def _fit(
                     "The kernel has too many harmonics to filter quickly, and the approximation can lose its cycles."
                     ' Hold the lengthscales of the cycles at larger values, or pass solver="exact".'
                 )
-        if inputs.distance_note:
-            notes.append(inputs.distance_note)
-        if inputs.dated.any():
-            notes.append("Dates are measured in days.")
         return Kriging(inputs, solution, notes)

@@ -47,6 +47,8 @@ class LikelihoodRegion:
         self._solution, self.has_mean = solution, has_mean
         self._model, self._sites = solution.objective.model, solution.objective.sites
         self._holes, self._peak = len(solution.point), np.append(solution.point, [0.0] * has_mean)
+        # So many coordinates have intervals.
+        self._shown = len(self._peak)
 
     @cached_property
     def _box(self) -> Box:
@@ -65,7 +67,7 @@ class LikelihoodRegion:
         """The peak, but with each faded parameter where it is about to make a difference, so that a climb feels it."""
         box = self._box
         point, floor = box.clip(self._peak), self._solution.value - _UNFELT
-        for index in np.flatnonzero(self._solution.level & (box.powers[: self._holes] != 0)):
+        for index in np.flatnonzero(self._solution.level & (box.powers[: len(self._solution.level)] != 0)):
             way = np.sign(box.powers[index])
             places = np.arange(point[index], (box.high if way > 0 else box.low)[index], way * _FIRST_MOVE)[1:]
             trials = [np.where(np.arange(len(point)) == index, place, point) for place in places]
@@ -81,7 +83,7 @@ class LikelihoodRegion:
 
     def wald(self, z: float) -> Array:
         """The points that hold the lower ends and the upper ends."""
-        errors = np.append(np.sqrt(self._solution.log_cov.diagonal()), [1.0] * self.has_mean)
+        errors = np.append(np.sqrt(self._solution.log_cov.diagonal()), 1.0)[: len(self._peak)]
         sides = np.array([[-z], [z]])
         ends = np.where(np.isnan(errors), sides * np.inf, self._peak + sides * errors)
         ratios = [i for i, slot in enumerate(self._model.holes) if slot.parameter == "ratio"]
@@ -93,7 +95,9 @@ class LikelihoodRegion:
             top = self._score(self._box.clip(self._peak))
             if self._solution.level.any():
                 top = self._score(self.origin)._replace(value=top.value)
-            return np.array([[self._end(top, i, side, z) for i in range(len(self._peak))] for side in (-1, 1)])
+            ends = np.array([self._peak, self._peak])
+            ends[:, : self._shown] = [[self._end(top, i, side, z) for i in range(self._shown)] for side in (-1, 1)]
+            return ends
 
     def _held(self, near: Score, index: int, value: float, tolerance: float, floor: float) -> Score | None:
         """The best point with one coordinate held, starting from where the ridge through a `near` one leads."""

@@ -1,6 +1,5 @@
 """A fitted Gaussian process: its parameters, predictions and checks."""
 
-import itertools
 import math
 from copy import copy
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from estimand.methods.kriging.solvers import SolverChoice
 from estimand.methods.kriging.trend_test import ONLY_TRENDS, trend_test
 from estimand.methods.kriging.variogram import Variogram, variogram
 from estimand.methods.regression.prediction import check_interval
+from estimand.model.stated import OTHERS, WEAK
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator, Fit
@@ -52,7 +52,7 @@ _BATCH = 1 << 24
 # The share of the noise from which the floor on the diagonal visibly stands in for it.
 _FLOORED = 0.05
 
-Scale = Literal["fitted", "original"] | None
+Scale = Literal["fitted", "original", "link"] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,11 +63,13 @@ class LeaveOneOut(Result):
     residuals: Array
     mean: Array
     variance: Array
+    # Quantile residuals, where the predictions are not Normal.
+    scores: Array | None = None
 
     @property
     def z(self) -> Array:
         """Standard Normal if the model is right."""
-        return self.residuals / np.sqrt(self.variance)
+        return self.residuals / np.sqrt(self.variance) if self.scores is None else self.scores
 
     @property
     def rmse(self) -> float:
@@ -97,21 +99,23 @@ class Kriging(Fit):
         self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str], kernels: Array | None = None
     ) -> None:
         """`kernels` are those that `plausible_kernels` would otherwise find."""
-        self.known_kernels = kernels
-        self.inputs, self.solution, self.fitting_notes = inputs, solution, notes
-        likelihood, self._values = solution.objective, solution.values
-        model, sites, solver = likelihood.model, likelihood.sites, likelihood.solver
-        self._model, self._sites, self._solver = model, sites, solver
+        self.known_kernels, self.solution, likelihood = kernels, solution, solution.objective
+        self._describe(inputs, solution, notes, likelihood.restricted)
+        self._solver, self.solver = likelihood.solver, likelihood.solver.name
         self._region = LikelihoodRegion(solution, inputs.mean_is_constant and bool(inputs.mean_names))
-        self.loglik, self.solver = likelihood.loglik(solution.summary), solver.name
+        self.loglik = likelihood.loglik(solution.summary)
+
+    def _describe(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str], restricted: bool) -> None:
+        self.inputs, self._estimate, self.fitting_notes, self._values = inputs, solution, notes, solution.values
+        self._model, self._sites = model, sites = solution.objective.model, solution.objective.sites
         self.n, self.n_missing = len(sites.site), inputs.n_missing
         self.n_params = len(model.free) + len(inputs.mean_names)
         self.kernel = model.completed(self._values)
         self.at_limit = bool(solution.level.any())
-        self.method = "restricted maximum likelihood" if likelihood.restricted else "maximum likelihood"
+        self.method = "restricted maximum likelihood" if restricted else "maximum likelihood"
         if any(slot.prior for slot in model.holes):
             self.estimator = Estimator.POSTERIOR_MODE
-            self.method = "maximum a posteriori" + (" on the restricted likelihood" if likelihood.restricted else "")
+            self.method = "maximum a posteriori" + (" on the restricted likelihood" if restricted else "")
 
     @property
     def dist(self) -> NoReturn:
@@ -134,7 +138,7 @@ class Kriging(Fit):
     def cov(self) -> Array:
         """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
         stretches = self._model.stretches(self._values[self._model.free])
-        return self.solution.log_cov * np.outer(stretches, stretches)
+        return self._estimate.log_cov[: len(stretches), : len(stretches)] * np.outer(stretches, stretches)
 
     @cached_property
     def _errors(self) -> Array:
@@ -213,7 +217,7 @@ class Kriging(Fit):
         return KrigingPosteriorModel(self)
 
     def nested_test(self, restricted: Any, **options: Any) -> Test:
-        if not isinstance(restricted, Kriging):
+        if type(restricted) is not type(self):
             raise TypeError(ONLY_TRENDS)
         return trend_test(restricted, self, **options)
 
@@ -225,24 +229,28 @@ class Kriging(Fit):
     @property
     def coef(self) -> dict[str, float]:
         """The coefficients of the mean."""
-        return dict(zip(self.inputs.mean_names, self.solution.coef.tolist(), strict=True))
+        return dict(zip(self.inputs.mean_names, self._estimate.coef.tolist(), strict=True))
 
     @property
     def coef_stderr(self) -> dict[str, float]:
-        return dict(zip(self.inputs.mean_names, self.solution.coef_stderr.tolist(), strict=True))
+        return dict(zip(self.inputs.mean_names, self._estimate.coef_stderr.tolist(), strict=True))
 
     def plausible_kernels(self) -> Array:
         """Equally likely values of the kernel's parameters and the noise, in rows, for which predictions allow."""
         if self.known_kernels is None:
-            kernels = self._values[None]
-            if self._model.free and len(self._sites.patch) < _MANY_SITES:
-                from estimand.methods.kriging.plausible import plausible
-
-                holes = plausible(self.posterior_model().target("weak")[0])
-                kernels = kernels.repeat(len(holes), axis=0)
-                kernels[:, self._model.free] = holes
-            self.known_kernels = kernels
+            self.known_kernels = self.kernels_under({}, _MANY_SITES)
         return self.known_kernels
+
+    def kernels_under(self, priors: dict[str, Any], many_sites: int) -> Array:
+        """With these priors by name, and weak ones for the rest. From `many_sites` on, the estimate alone."""
+        if not self._model.free or len(self._sites.patch) >= many_sites:
+            return self._values[None]
+        from estimand.methods.kriging.plausible import plausible
+
+        holes = plausible(self.posterior_model().target(priors | {OTHERS: WEAK})[0])
+        kernels = self._values[None].repeat(len(holes), axis=0)
+        kernels[:, self._model.free] = holes
+        return kernels
 
     @cached_property
     def _predictions(self) -> PredictionErrors:
@@ -446,9 +454,8 @@ class Kriging(Fit):
         """
         return variogram(self.solution, self.inputs, bins, max_distance, inputs, angle)
 
-    @cached_property
-    def notes(self) -> list[str]:
-        notes, model = list(self.fitting_notes), self._model
+    def _remarks_on_fit(self) -> list[str]:
+        notes, model = [], self._model
         # By AIC, each parameter has to earn a unit of log-likelihood.
         if model.noise_is_free and self.solution.objective.gain_over_noise(self.loglik) < len(model.free) - 1:
             notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")
@@ -462,6 +469,11 @@ class Kriging(Fit):
                 f"The kernel's variance is so large that the allowance for rounding acts as a noise variance of"
                 f" {floor:.2g}, beside noise_variance. Put any steep trend in the mean."
             )
+        return notes
+
+    @cached_property
+    def notes(self) -> list[str]:
+        notes, model = [*self.fitting_notes, *self._remarks_on_fit()], self._model
         unknown = [slot.label for slot, error in zip(model.slots, self._errors, strict=True) if np.isnan(error)]
         if NOISE in unknown and self._values[-1] == 0:
             unknown.remove(NOISE)
@@ -479,18 +491,22 @@ class Kriging(Fit):
         names = ["mean"] * len(self.coef) if self.inputs.mean_is_constant else self.coef
         return own + list(zip(names, self.coef.values(), self.coef_stderr.values(), strict=True))
 
+    def _other_ends(self, points: Array) -> dict[str, Array]:
+        """The intervals of what is estimated beside the kernel and the noise, from points that hold their ends."""
+        ends = [self._region.params_at(point) for point in points]
+        return {name: np.array([end[name] for end in ends]) for name in self._estimated[len(self._model.chart.holes) :]}
+
     @cached_property
     @np.errstate(over="ignore")
     def _table(self) -> list[Part]:
         is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._region, len(self._model.free)
         points, rows = (found.profile if is_small else found.wald)(_Z95), []
-        # The coefficients of a trend have Wald's intervals.
-        ends = itertools.chain(points.T, itertools.repeat(np.array([-_Z95, _Z95])))
-        for i, ((name, value, error), pair) in enumerate(zip(self._entries(), ends, strict=False)):
-            slot = self._model.holes[i] if i < holes else None
-            pair, digits = (
-                (slot.value(pair), min(error, slot.stretch(value))) if slot else (value + error * pair, error)
-            )
+        others = self._other_ends(points)
+        for i, (name, value, error) in enumerate(self._entries()):
+            # The coefficients of a trend have Wald's intervals.
+            pair, digits = others.get(name, value + error * np.array([-_Z95, _Z95])), error
+            if i < holes:
+                pair, digits = self._model.holes[i].value(points[:, i]), min(error, self._model.holes[i].stretch(value))
             numbers = [value, error, *pair]
             rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
         held: dict[str, Any] = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
@@ -500,11 +516,14 @@ class Kriging(Fit):
         table = Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows)
         return [table] if is_small or not holes else [table, "The intervals are Wald's; confint() gives profile ones."]
 
+    @property
+    def _kind(self) -> str:
+        return "Universal" if not self.inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
+
     def _parts(self) -> list[Part]:
-        kind = "Universal" if not self.inputs.mean_is_constant else "Ordinary" if self.coef else "Simple"
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
         return [
-            Heading(f"{kind} kriging with {self.kernel:name}, {fitted}"),
+            Heading(f"{self._kind} kriging with {self.kernel:name}, {fitted}"),
             *self._table,
             *(parts_of(self.loo) if len(self.loo.rows) else []),
             *self._closing_parts(),

@@ -1,8 +1,9 @@
 """The likelihood-ratio test of a trend against a wider one, under one model of the covariance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,12 +37,10 @@ _LEAST_GAIN = 1e-3
 _OUTSIDE = 1e-8
 
 
-def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
-    small, large = restricted.solution.objective, full.solution.objective
+def check_nested(restricted: "Kriging", full: "Kriging", small: Any, large: Any) -> None:
+    """`small` and `large` are their likelihoods."""
     if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
         raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors")
-    if small.restricted or large.restricted:
-        raise ValueError('restricted likelihoods of different trends do not compare; fit both with method="ml"')
     first, second = small.sites.rows, large.sites.rows
     responses = [fit.observed for fit in (restricted, full)]
     same_sites = np.array_equal(first.X, second.X) and np.array_equal(first.noise, second.noise)
@@ -51,19 +50,18 @@ def _check_nested(restricted: "Kriging", full: "Kriging") -> None:
         raise ValueError("give both fits the same distance=")
     if small.model.slots != large.model.slots or repr(small.model.kernel) != repr(large.model.kernel):
         raise ValueError(f"give both fits the same kernel= and noise_variance=, since {ONLY_TRENDS}")
-    if len({SolverChoice.of(own.solver).neighbours for own in (small, large)}) > 1:
-        raise ValueError("give both fits the same solver= and neighbours=")
-    basis, trend = large.sites.columns[:, 1:], np.column_stack([first.design, first.y - second.y])
+    gaps = restricted.inputs.offset[first.numbers] - full.inputs.offset[second.numbers]
+    basis, trend = large.sites.columns[:, 1:], np.column_stack([first.design, gaps])
     sizes = np.linalg.norm(np.column_stack([first.design, responses[0]]), axis=0)
     if (np.linalg.norm(trend - basis @ (basis.T @ trend), axis=0) > _OUTSIDE * sizes).any():
         raise ValueError("the fits are not nested: the second trend must contain the first")
 
 
-def _effective_rows(restricted: "Kriging", full: "Kriging") -> float:
+def _effective_rows(restricted: "Kriging", full: "Kriging", squares: float) -> float:
     """The number of independent rows that would say as much about the least certain of the added terms."""
     small, large = (fit.solution.objective.sites.columns for fit in (restricted, full))
     added = np.linalg.svd(large[:, 1:].T @ small[:, 1:])[0][:, small.shape[1] - 1 :]
-    return float(large[:, 0] @ large[:, 0] / np.linalg.eigvalsh(added.T @ full.solution.mean_cov @ added)[-1])
+    return float(squares / np.linalg.eigvalsh(added.T @ full.solution.mean_cov @ added)[-1])
 
 
 def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> float:
@@ -78,26 +76,51 @@ def _maximum(fit: "Kriging", errors: Array, values: Array, box: Box | None) -> f
     return ascent.top.value if ascent.climb(own.model.point(values)) is Outcome.CONVERGED else np.nan
 
 
-def trend_test(restricted: "Kriging", full: "Kriging", method: str | None, replicates: int | None, seed: Seed) -> Test:
-    is_asked, null = wants_simulation(method, replicates, seed), restricted.solution
-    _check_nested(restricted, full)
-    statistic, df = likelihood_ratio(restricted, full)
-    model, sites = null.objective.model, null.objective.sites
+def trend_test(restricted: "Kriging", full: "Kriging", **options: Any) -> Test:
+    null, small, large = restricted.solution, restricted.solution.objective, full.solution.objective
+    if small.restricted or large.restricted:
+        raise ValueError('restricted likelihoods of different trends do not compare; fit both with method="ml"')
+    check_nested(restricted, full, small, large)
+    if len({SolverChoice.of(own.solver).neighbours for own in (small, large)}) > 1:
+        raise ValueError("give both fits the same solver= and neighbours=")
+
+    def nulls(rng: np.random.Generator) -> Iterator[float]:
+        factor = null.dense_factor('use method="chi-square"')
+        box = Scales(small.model, small.sites).box if small.model.free else None
+        while True:
+            errors = null.simulated_errors(factor, rng)
+            yield 2 * (_maximum(full, errors, null.values, box) - _maximum(restricted, errors, null.values, box))
+
+    squares = large.sites.columns[:, 0] @ large.sites.columns[:, 0]
+    return tested(restricted, full, *likelihood_ratio(restricted, full), squares, _REPLICATES, nulls, **options)
+
+
+def tested(
+    restricted: "Kriging",
+    full: "Kriging",
+    statistic: float,
+    df: int,
+    squares: float,
+    affordable: dict[int, int],
+    ratios: Callable[[np.random.Generator], Iterator[float]],
+    method: str | None,
+    replicates: int | None,
+    seed: Seed,
+) -> Test:
+    """`squares` is the residuals' sum of squares, and `ratios` simulates statistics under the first trend."""
+    is_asked, own = wants_simulation(method, replicates, seed), restricted.solution.objective
     # With the covariance held, the chi-square law is exact.
-    is_regular = not model.free or _effective_rows(restricted, full) >= _FEW_ROWS
-    affordable = next((count for most, count in _REPLICATES.items() if len(sites.patch) <= most), None)
-    if not is_asked and (method or is_regular or not affordable):
+    is_regular = not own.model.free or _effective_rows(restricted, full, squares) >= _FEW_ROWS
+    usual = next((count for most, count in affordable.items() if len(own.sites.patch) <= most), None)
+    if not is_asked and (method or is_regular or not usual):
         doubt = 'The added terms are hard to tell from the field, so this p-value is too small; use method="simulated".'
         return replace(chi_square_test(statistic, df), notes=() if is_regular else (doubt,))
 
     def nulls(count: int, rng: np.random.Generator) -> Iterator[Array]:
-        factor, box = null.dense_factor('use method="chi-square"'), Scales(model, sites).box if model.free else None
         with progress(count, "Simulating") as advance:
-            for _ in range(count):
-                errors = null.simulated_errors(factor, rng)
-                small, large = (_maximum(fit, errors, null.values, box) for fit in (restricted, full))
+            for ratio in islice(ratios(rng), count):
                 advance(1)
-                yield np.maximum([2 * (large - small)], 0.0)
+                yield np.maximum([ratio], 0.0)
 
-    count, enough = (affordable, _ENOUGH) if replicates is None else (replicates, None)
+    count, enough = (usual, _ENOUGH) if replicates is None else (replicates, None)
     return simulated_test(statistic, df, nulls, "simulated data sets, each refitted", count, seed, enough)

@@ -219,6 +219,13 @@ class Inputs:
                 raise ValueError("the model has no coefficients; it needs an intercept or a term")
         return self._copied_or_checksummed(designs, source, used is not None or bool(readings)), response
 
+    def read_response(
+        self, model: RegressionModel, y: Any, options: Mapping[str, Any], source: Any, missing: Array
+    ) -> tuple[Response, Array | None]:
+        """For a model that reads its own design: the response in every row, and which rows to use, if not all."""
+        self.length = len(missing)
+        return self._response(model, y, *self._columns(options, source, None, missing))
+
     def _copied_or_checksummed(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
         """Against changes that the caller makes later: small designs are copied, and large ones have a checksum."""
         self.frame = None if source is None else _snapshot(source)

@@ -77,27 +77,47 @@ def _grid(fit: Kriging, side: int, margin: float) -> Array:
     return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
 
 
+def _points(fit: Kriging, new: Any, side: int, margin: float) -> tuple[Any, dict[str, Any]]:
+    """The points to draw, and their options. A grid of our own shows a family's rate, or its probability."""
+    if new is not None:
+        return new, {}
+    return _grid(fit, side, margin), {name: float(name == "trials") for name in fit.inputs.options}
+
+
 def _response(fit: Kriging, scale: Scale) -> str:
     written = fit.inputs.response_name
+    if scale == "link":
+        return f"the {fit.inputs.link} predictor of {written}"
     if fit.inputs.scale(scale) == ResponseScale():
         return written
     names = expression(written).names
     return names[0] if len(names) == 1 else f"{written}, undone"
 
 
+def _data(fit: Any, options: dict[str, Any]) -> Array:
+    return fit.per_unit if options else fit.observed
+
+
 def _curve(fit: Kriging, ax: Any = None, new: Any = None, level: float = 0.95, scale: Scale = None) -> Any:
     check_level(level)
     inputs, rows = fit.inputs, fit.solution.objective.sites.rows
-    new = _grid(fit, _CURVE_POINTS, 0.0) if new is None else new
+    new, options = _points(fit, new, _CURVE_POINTS, 0.0)
     x = inputs.read_new(new).X[:, 0]
     ax, order, tails = axes(ax), np.argsort(x), np.array([[1 - level], [1 + level]]) / 2
-    x, function = _shown(fit, 0, x[order]), fit.predictive(new, scale=scale, latent=True)
-    if not inputs.noise_by_row and fit.solution.values[-1] > 0:
+    x, function = _shown(fit, 0, x[order]), fit.predictive(new, scale=scale, latent=True, **options)
+    if not (inputs.noise_by_row or options) and fit.solution.values[-1] > 0:
         band = fit.predictive(new, scale=scale).quantile(tails)[:, order]
         ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.12, linewidth=0, label=f"{level:.0%} for an observation")
     band = function.quantile(tails)[:, order]
     ax.fill_between(x, *band, color=FIT_COLOUR, alpha=0.3, linewidth=0, label=f"{level:.0%} for the function")
-    _dots(ax, _shown(fit, 0, rows.X[:, 0]), inputs.scale(scale).original(fit.observed), color="0.4", label="data")
+    if scale != "link":
+        _dots(
+            ax,
+            _shown(fit, 0, rows.X[:, 0]),
+            inputs.scale(scale).original(_data(fit, options)),
+            color="0.4",
+            label="data",
+        )
     ax.plot(x, function.mean[order], color=FIT_COLOUR, label="mean")
     ax.legend()
     return label(ax, inputs.names[0], _response(fit, scale))
@@ -128,8 +148,8 @@ def _map(fit: Kriging, ax: Any, new: Any, values: Array, title: str, **style: An
 
 
 def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None, scale: Scale = None) -> Any:
-    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
-    function = fit.predictive(new, scale=scale, latent=True)
+    new, options = _points(fit, new, _MAP_SIDE, 0.02)
+    function = fit.predictive(new, scale=scale, latent=True, **options)
     if ax is None:
         ax = plt.subplots(1, len(kinds), figsize=(5.5 * len(kinds), 4.8), layout="constrained")[1]
     if np.size(ax) != len(kinds):
@@ -143,9 +163,11 @@ def _maps(fit: Kriging, kinds: tuple[str, ...], ax: Any = None, new: Any = None,
 def _exceedance(
     fit: Kriging, ax: Any = None, threshold: Any = None, new: Any = None, scale: Scale = None, latent: bool = True
 ) -> Any:
-    new = _grid(fit, _MAP_SIDE, 0.02) if new is None else new
+    new, options = _points(fit, new, _MAP_SIDE, 0.02)
+    if threshold is None and fit.inputs.link:  # the median of counts or presences is often their least
+        threshold = np.nanmedian(fit.predict(new, scale=scale, **options))
     threshold = float(fit.inputs.scale(scale).original(np.median(fit.observed)) if threshold is None else threshold)
-    chances = fit.exceedance(new, threshold, scale=scale, latent=latent)
+    chances = fit.exceedance(new, threshold, scale=scale, latent=latent, **options)
     title = f"Chance that {_response(fit, scale)} is over {threshold:.4g}"
     return _map(fit, axes(ax), new, chances, title, cmap="RdYlBu_r", vmin=0, vmax=1)
 
@@ -200,7 +222,9 @@ def of_kriging(fit: Kriging) -> dict[str, Picture]:
     checks: dict[str, Any] = (
         {"loo": partial(_leave_one_out, fit), "variogram": partial(variogram, fit)} if fit.n > 2 else {}
     )
-    if checks and len(measured(fit.inputs, None)[0]) == 2:
+    if fit.inputs.link:
+        checks.pop("variogram", None)
+    elif checks and len(measured(fit.inputs, None)[0]) == 2:
         checks["directions"] = partial(_directions, fit)
         checks["directions"].in_report = any(leaf.has_direction for leaf in fit.solution.objective.model.leaves)
     return checks | found if needs_points else found | checks

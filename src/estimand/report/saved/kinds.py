@@ -66,6 +66,7 @@ CODECS = {
     "formula": "formulas",
     "link": "links",
     "kriging": "kriging",
+    "latent kriging": "latent",
 }
 STREAMS = ("stream", "regression stream")
 
@@ -103,11 +104,11 @@ RECORDS = {
     "coefficient posterior": Fields("sd log_weights centre axes means variances"),
     "kriging inputs": Fields(
         "columns names response_name dated formula mean_names known_mean offset noise_by_row noise_column n_missing "
-        "transform globe distance_note longitudes"
+        "transform globe distance_note longitudes link options"
     ),
     "kriging rows": Fields("X y design noise numbers"),
     "kriging summary": Fields("rows logdet gram logdet_slopes gram_slopes fisher curvature"),
-    "leave-one-out": Fields("rows residuals mean variance"),
+    "leave-one-out": Fields("rows residuals mean variance scores"),
     "variogram": Fields("distance semivariance fitted pairs unit"),
 }
 

@@ -66,12 +66,12 @@ def _basis(state: dict[str, Any]) -> Basis:
     return _BASIS.assign(basis, state)
 
 
-def _model_state(model: RegressionModel) -> dict[str, Any]:
+def model_state(model: RegressionModel) -> dict[str, Any]:
     family = holes.replaced(model.family, dict.fromkeys(model.form.trials)) if np.ndim(model.trials) else model.family
     return {"family": family, "link": model.link, "held": model.held}
 
 
-def _model(state: dict[str, Any]) -> RegressionModel:
+def model_from(state: dict[str, Any]) -> RegressionModel:
     require_code(state["family"])
     return RegressionModel.of(state["family"], state["link"])._replace(held=state["held"])
 
@@ -84,9 +84,9 @@ def solution_state(fit: Regression) -> dict[str, Any]:
         fit.check_rows()
     return Fields("n prior notes", robust="robust_kind").of(fit) | {
         "solution": _OF_KIND[kind].of(solution),
-        "model": _model_state(solution.model),
-        "limit_of": limit and [_model_state(limit[0]), limit[1]],
-        "on_edges": solution.on_edges and _model_state(solution.on_edges),
+        "model": model_state(solution.model),
+        "limit_of": limit and [model_state(limit[0]), limit[1]],
+        "on_edges": solution.on_edges and model_state(solution.on_edges),
         "log_dispersion_variance": getattr(solution, "log_dispersion_variance", None),
         "least_squares": solution.kernel.is_squares,
         "canonical": solution.kernel.canonical,
@@ -98,16 +98,16 @@ def solution_state(fit: Regression) -> dict[str, Any]:
 def restored_solution(state: dict[str, Any], subclass: type | None = None) -> RegressionSolution:
     kind = GLMSolution if "pearson" in state["solution"] else RegressionSolution
     solution = _OF_KIND[kind].rebuilt(subclass or kind, state["solution"])
-    solution.model, solution.response = _model(state["model"]), SimpleNamespace(n=state["n"])
+    solution.model, solution.response = model_from(state["model"]), SimpleNamespace(n=state["n"])
     solution.kernel = SimpleNamespace(is_squares=state["least_squares"], canonical=state["canonical"])
     solution.log_dispersion_variance = state.get("log_dispersion_variance")
     if state["limit_of"]:
-        solution.limit_of = _model(state["limit_of"][0]), state["limit_of"][1]
+        solution.limit_of = model_from(state["limit_of"][0]), state["limit_of"][1]
     solution.intervals = state.get("intervals") and [(low, high) for low, high in state["intervals"]]
     if state.get("nodes"):
         solution.nodes = ConstantNodes(*state["nodes"])
     if state.get("on_edges"):
-        solution.on_edges = _model(state["on_edges"])
+        solution.on_edges = model_from(state["on_edges"])
     return solution
 
 

@@ -1,0 +1,180 @@
+"""A maximum of Laplace's likelihood, the climb to it, and the intervals around it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimand.errors import EstimationError
+from estimand.methods.kriging.kernels import Linear
+from estimand.methods.kriging.latent.blocks import NoFieldError
+from estimand.methods.kriging.latent.laplace import LaplaceLikelihood, WorkingModel
+from estimand.methods.kriging.region import LikelihoodRegion
+from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.starts import Scales
+from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
+from estimand.numerics.solution import Outcome
+from estimand.numerics.types import Array
+
+# The gain in log-likelihood at which to stop climbing. One more step follows.
+PRECISE = 1e-4
+# How far the coordinate of a family's constant may go, unless it has units, and how near a bound is at it.
+_FAR, _AT_BOUND = 16.0, 1e-6
+# Where a line parts presences from absences, the variance has no maximum. With this one, the map is a step already.
+_STEPLIKE = 100.0
+# In standard errors, the step for the differences of the gradient that give the observed information.
+_DIFFERENCE = 0.02
+
+
+def box_of(likelihood: LaplaceLikelihood) -> Box:
+    model, rows = likelihood.model, likelihood.rows
+    own = np.array(Scales(model, likelihood.sites).box) if model.free else np.zeros((3, 0))
+    for i, slot in enumerate(model.holes if rows.model.form.link.for_probabilities else ()):
+        if slot.is_variance and not slot.prior and not isinstance(model.leaves[slot.leaf or 0], Linear):
+            own[1, i] = np.log(_STEPLIKE)
+    is_bounded = np.array([allowed.high < np.inf for allowed in rows.model.form.ranges.values()], bool)
+    ends = np.where(rows.fades | is_bounded, _FAR, np.inf)
+    trend = np.tile([[-np.inf], [np.inf], [0.0]], likelihood.basis.shape[1])
+    return Box(*np.c_[own, [-ends, ends, -1.0 * rows.fades], trend])
+
+
+class LatentSolution(KrigingSolution):
+    """Its point, Hessian, `level` and `log_cov` have all of the likelihood's coordinates."""
+
+    objective: LaplaceLikelihood  # type: ignore[assignment]
+
+    @classmethod
+    def at(cls, likelihood: Any, point: Array, value: float, information: Array, level: Array) -> "LatentSolution":
+        found = cls(likelihood, point, value, -information)
+        found.values, found.level = likelihood.model.values(likelihood.split(point)[0]), level
+        return found
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def working(self) -> WorkingModel:
+        return self.objective.working(self.point)
+
+    @property
+    def loglik(self) -> float:
+        return float(self.value - self.objective.model.log_prior(self.objective.split(self.point)[0])[0])
+
+    @property
+    def constants(self) -> Array:
+        return self.objective.split(self.point)[1]
+
+    @property
+    def coef(self) -> Array:
+        return self._to_trend @ self.objective.split(self.point)[2]
+
+    @cached_property
+    def _to_trend(self) -> Array:
+        """From the trend's coordinates to its coefficients."""
+        return np.linalg.inv(self.objective.sites.triangle) * self.objective.stretch
+
+    @property
+    def coef_stderr(self) -> Array:
+        own = slice(len(self.point) - len(self._to_trend), None)
+        return np.sqrt(np.vecdot(self._to_trend @ self.log_cov[own, own], self._to_trend))
+
+    @np.errstate(all="ignore")
+    def _information(self, seen: Array) -> Array:
+        """Observed. A trend of several terms keeps its rough block, which is close and far cheaper."""
+        found, size, terms = -self.hessian, len(self.point), self.objective.basis.shape[1]
+        moved = np.flatnonzero(seen[: size - terms * (terms > 1)])
+        slopes = np.empty((len(moved), size))
+        for row, i in zip(slopes, moved, strict=True):
+            step = _DIFFERENCE / np.sqrt(max(found[i, i], 1.0))
+            below, above = (self.objective(self.point + own * (np.arange(size) == i)) for own in (-step, step))
+            row[:] = (below.gradient - above.gradient) / (2 * step)
+        self.objective.release()
+        if np.isfinite(slopes).all():
+            found[moved], found[:, moved] = slopes, slopes.T
+        return ((found + found.T) / 2)[np.ix_(seen, seen)]
+
+    def simulated(self, factor: Array, rng: np.random.Generator) -> Any:
+        """New rows at the same sites. `factor` is a root of the field's covariance there."""
+        likelihood, sites = self.objective, self.objective.sites
+        nugget = np.sqrt(self.values[-1] * sites.rows.noise) * rng.standard_normal(len(sites.site))
+        eta = likelihood.trend(self.point) + (factor @ rng.standard_normal(factor.shape[1]))[sites.site] + nugget
+        return likelihood.rows.drawn(eta, self.constants, rng)
+
+
+class ClimbEnd(NamedTuple):
+    """The last score, and the small step that is left."""
+
+    score: Score
+    step: Array
+
+
+def climb(
+    likelihood: LaplaceLikelihood, box: Box, start: Array, tolerance: float, watch: Callable[..., bool] | None = None
+) -> ClimbEnd:
+    if not start.size:
+        return ClimbEnd(likelihood.working(start).score, start)
+    ascent = Ascent(likelihood, box, tolerance, watch)
+    if (outcome := ascent.climb(start)) is Outcome.INFEASIBLE:
+        raise NoFieldError
+    if outcome is not Outcome.CONVERGED:
+        kernel = likelihood.model.completed(likelihood.model.values(likelihood.split(ascent.score.point)[0]))
+        raise EstimationError(
+            f"the search did not converge; it ended near {kernel:.3g}."
+            " Hold some parameters, give them priors, or use a simpler kernel"
+        )
+    return ClimbEnd(ascent.score, ascent.step)
+
+
+def settled(likelihood: LaplaceLikelihood, box: Box, ascent: ClimbEnd) -> LatentSolution:
+    """Take the last step, and put a nugget that is fading away at zero."""
+    model, (point, _, gradient, information) = likelihood.model, ascent.score
+    point, holes = point + ascent.step, len(model.free)
+    level = (information.diagonal() < LEVEL**2) | (point < box.low + _AT_BOUND) | (point > box.high - _AT_BOUND)
+    may_vanish, last = model.noise_is_free and not model.holes[-1].prior, holes - 1
+    if may_vanish and information[last, last] < min(LEVEL, -gradient[last]):
+        point[last], level[last] = -np.inf, True
+    constants = slice(holes, holes + likelihood.rows.chart.size)
+    level[constants] |= information.diagonal()[constants] < LEVEL
+    point[:holes] = model.turned_near(point[:holes])
+    working = None
+    with suppress(NoFieldError):
+        working = likelihood.working(point)
+    if working is None or working.score.value < ascent.score.value - PRECISE:
+        working = likelihood.working(ascent.score.point)
+    found = LatentSolution.at(likelihood, *working.score[:2], information, level)
+    found.working = working
+    return found
+
+
+def refitted(solution: LatentSolution, likelihood: LaplaceLikelihood, start: Array | None = None) -> LatentSolution:
+    """The same model's maximum, for other rows or blocks. The climb starts from this one."""
+    box = box_of(likelihood)
+    return settled(likelihood, box, climb(likelihood, box, solution.point if start is None else start, PRECISE))
+
+
+class LatentRegion(LikelihoodRegion):
+    """A point is the likelihood's own. Of the trend, only a constant has intervals here."""
+
+    _solution: LatentSolution
+
+    def __init__(self, solution: LatentSolution, has_mean: bool, labels: dict[str, str]) -> None:
+        """`labels` has what results call each of the family's constants."""
+        super().__init__(solution, False)
+        self.has_mean, self._labels, self._holes = has_mean, labels, len(self._model.free)
+        self._shown = self._holes + len(labels) + has_mean
+
+    @cached_property
+    def _box(self) -> Box:
+        return box_of(self._solution.objective)
+
+    def _score(self, point: Array) -> Score:
+        return self._solution.objective(point)
+
+    def params_at(self, point: Array) -> dict[str, Any]:
+        own, constants, trend = self._solution.objective.split(point)
+        found = self._model.by_name(self._model.values(own), self._model.free)
+        values = self._solution.objective.rows.chart.values(constants)
+        found |= {label: float(values[name]) for name, label in self._labels.items()}
+        if self.has_mean:
+            found["mean"] = float(trend[0] * self._solution.objective.stretch / self._sites.triangle.item())
+        return found
