@@ -1,6 +1,7 @@
 """The options that ask questions, and the formulas that are curves."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,9 @@ CURVE = "regress d.csv 'y ~ top / (1 + exp(mid - x))' --start top=5,mid=3"
 REFUSED = {
     "fit d.csv t --spec 12 7": "the lower limit and then the upper",
     "fit d.csv t --spec none none": "the lower limit and then the upper",
+    "fit d.csv t --export matlab": "scipy, numpy, r, excel",
+    "regress d.csv 't ~ x' --export r": "with --at",
+    "fit d.csv t x --family MultivariateNormal --export excel": "Excel has no way to draw",
     "fit d.csv t --level 95": "from 0.5 to 1",
     "fit d.csv t --level 0.05": "from 0.5 to 1",
     "fit d.csv t --quantile 0.5 --side left": "lower, upper",
@@ -68,7 +72,7 @@ TESTED = {
     "regress d.csv 't ~ x' --against 't ~ 1' --gof": None,
 }
 # For the grid of every option.
-LINES = [*(f"{line} {ASKED}" for line in SOURCES), *REFUSED, *TESTED, CURVE]
+LINES = [*(f"{line} {ASKED} --export" for line in SOURCES), *REFUSED, *TESTED, CURVE]
 
 
 @pytest.fixture(autouse=True)
@@ -240,3 +244,20 @@ def test_known_causes_of_failure(estimand):
     found = estimand.json(line % "shock" + " --estimate 'rate[1]' --estimate median")["estimates"]
     assert [own["value"] for own in found.values()] == pytest.approx([1 / (3 * MEAN), MEAN * np.log(2)], rel=1e-5)
     assert "'shock' has no model" in estimand.error(line % "rust")
+
+
+@pytest.mark.parametrize("line", SOURCES)
+def test_each_command_exports_its_distribution(estimand, line):
+    es.regress("t ~ x", D).save("line.json")
+    result, (found,) = SOURCES[line](), estimand.json(f"{line} --quantile 0.5 --export SciPy")["exports"].values()
+    exec(found["code"].replace("default_rng()", "default_rng(0)"), names := {})
+    dist = result.predictive if "posterior" in line else result.dist
+    assert stats.kstest(names["x"], dist.cdf).pvalue > 1e-3
+
+
+def test_groups_and_columns_are_exported_one_by_one(estimand):
+    printed = estimand("fit d.csv wait --family exponential --by maker --export r")
+    name, rate = re.findall(r"distribution of (.*):\n.*\n.*\nx <- rexp\(n, rate = (.*)\)", printed)[1]
+    assert (name, float(rate)) == ("Bolt", pytest.approx(1 / D.wait[D.maker == "Bolt"].mean()))
+    found = estimand.json("fit d.csv t wait --each --family normal --export excel")["exports"]
+    assert found["distribution of t"]["params"] == pytest.approx({"mean": D.t.mean(), "standard_dev": D.t.std(ddof=0)})

@@ -178,7 +178,7 @@ def fit(
 
             others = {"by": by, "trials": trials, "detection_limit": reading.detection_limit}
             tasks, left_out = column_tasks(source, columns, recording, task_of, labels, **others)
-            keeps_results = bool(output.save or output.plot or output.report)
+            keeps_results = bool(output.save or output.plot or output.report or questions.export)
             found, seen = each_column(tasks, left_out, partial(digest, questions, output.as_json), keeps_results), None
         else:
             columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])

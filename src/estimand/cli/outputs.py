@@ -10,6 +10,7 @@ import numpy as np
 
 from estimand.cli import models
 from estimand.cli.command import option, reworded, tell
+from estimand.cli.exported import exports, record_of_exports, text_of_exports
 from estimand.cli.inputs import Observations, with_lines
 from estimand.cli.nested import Tests, column_test, parts_of_tests, record_of_tests
 from estimand.cli.questions import Questions
@@ -134,7 +135,7 @@ class Output:
             tests = column_test(result, seen, questions.against)
         with showing_level(questions.confidence):
             shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
-            shown.tests, shown.marks = tests or {}, questions.marks
+            shown.tests, shown.marks, shown.exports = tests or {}, questions.marks, exports(result, questions)
             return self._text(shown, source, seen, context | questions.record)
 
     def _text(self, shown: Shown, source: FileTable | None, seen: Observations | None, context: dict[str, Any]) -> str:
@@ -146,7 +147,7 @@ class Output:
             return {key: worded(value) for key, value in part.items()} if isinstance(part, dict) else part
 
         if self.as_json:
-            record = shown.record() | record_of_tests(shown.tests)
+            record = shown.record() | record_of_tests(shown.tests) | record_of_exports(shown.exports)
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
             after = {"column": column, "file_notes": notes, "python": python}
             self._write_files(shown, column)
@@ -157,7 +158,7 @@ class Output:
             "\n".join(shown.histogram()),
             as_text(list(map(worded, shown.closing()))),
             as_text(parts_of_tests(shown.tests)),
-            python and f"In Python, after `import estimand as es`:\n{python}",
+            text_of_exports(shown.exports) or (python and f"In Python, after `import estimand as es`:\n{python}"),
         ]
         self._write_files(shown, column)
         return "\n\n".join(filter(None, blocks))

@@ -85,8 +85,8 @@ def predict(
     """
     reading.check(file)
     output.check(model)
-    if file and (questions.spec or questions.at or output != Output(output.as_json)):
-        raise ValueError("--spec, --at, --save, --plot and --report are for the saved result, so name no file")
+    if file and (questions.spec or questions.at or questions.export or output != Output(output.as_json)):
+        raise ValueError("--spec, --at, --export and the outputs are for the saved result, so name no file")
     found = (_found if "(" in model else _loaded)(model, group, whole=file is None)
     if file and questions and not applied.has_covariates(found):
         raise ValueError("this result gives the same answers for every row, so name no file")

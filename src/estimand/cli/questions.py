@@ -26,6 +26,7 @@ from estimand.results.result import Estimate, Heading, Line, Part, Result, commo
 from estimand.results.shown_level import USUAL_LEVEL
 
 _OPEN = ("", "-", "none", "na")
+_TOOLS = ("scipy", "numpy", "r", "excel")
 _NEEDS_COLUMN = "that question is for the distribution of one column of numbers"
 
 
@@ -93,11 +94,12 @@ class Questions(QuantityOptions):
     level: Annotated[float | None, option("P", "Of the intervals. By default, 0.95.")] = None
     side: Annotated[str | None, option("lower|upper", "Give each answer a one-sided bound.")] = None
     intervals: Annotated[str | None, option("METHOD", f"For the answers: {', '.join(METHODS)}.")] = None
+    export: Annotated[str | None, option("|".join(_TOOLS), "Print the distribution for that tool.")] = None
     against: Annotated[str | None, option("MODEL", "Test against a narrower or wider model of the same rows.")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, known in (("side", ("lower", "upper")), ("intervals", METHODS)):
+        for name, known in (("side", ("lower", "upper")), ("intervals", METHODS), ("export", _TOOLS)):
             object.__setattr__(self, name, given := getattr(self, name) and getattr(self, name).lower())
             if given not in (None, *known):
                 raise ValueError(f"--{name} takes one of {', '.join(known)}, not {given!r}")
@@ -157,7 +159,7 @@ class Questions(QuantityOptions):
             found[name] = _value(return_level(best, dist, period * (self.per_year or 1), self.minima))
         return found
 
-    def _subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
+    def subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
         """What to ask: the end of each answer's name, something that has `estimate`, and its distribution."""
         yield "", result, distribution_of(result)
 
@@ -166,7 +168,7 @@ class Questions(QuantityOptions):
         if self.intervals and is_posterior(result):
             raise ValueError("a posterior gives a credible interval, so --intervals does not apply")
         found: dict[str, Any] = {}
-        for where, subject, dist in self._subjects(result) if self else ():
+        for where, subject, dist in self.subjects(result) if self else ():
             asked = self.asked_of(result, dist)
             for name, own in asked.items():
                 found[name + where] = self._answer(subject, dist, name, own.function)
@@ -260,14 +262,14 @@ class QuestionsAt(Questions):
         found = super().asked_of(result, dist)
         return found if found or self.spec or not self.at else {"mean": Asked(Quantity("mean"))}
 
-    def _subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
+    def subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
         places = self.at or []
         if not places and applied.has_covariates(result) and replace(self, estimate=None):
             if applied.own_columns(result) != {}:
                 raise ValueError("the distribution depends on the covariates, so say where, as in --at x=3")
             places = [""]
         if not places:
-            yield from super()._subjects(result)
+            yield from super().subjects(result)
         for text in places:
             words, there = applied.at(result, text)
             yield words and f" at {words}", there, there.subject

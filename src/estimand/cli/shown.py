@@ -29,6 +29,7 @@ class Shown:
     """`seen` is the data, where it is at hand."""
 
     tests: Mapping[str, Any] = MappingProxyType({})
+    exports: Mapping[str, Any] = MappingProxyType({})
     # Options for the pictures that take them.
     marks: Mapping[str, Any] = MappingProxyType({})
 
