@@ -167,6 +167,7 @@ def test_limits_by_every_route(estimand, expected):
     [
         ("regress - 'y ~ x'", "x is censored in line 3, but only the response"),
         ("regress - 'y ~ log(x)'", "log(x) is censored in line 3"),
+        ("regress - 'I(2 * x) ~ y'", "only a logarithm or a square root"),
         ("fit - y --weights x", "line 3: x is '<2', a limit and not a value"),
         ("fit - x y", "line 3: x is '<2', a limit and not a value"),
         ("fit - z", "line 4: z is 'ND', a limit with no number; write it as in <0.5, or give --detection-limit\n"),

@@ -22,7 +22,7 @@ OUTPUTS = ["--save o.json", "--table o.csv", "--plot o.png", "--plot o.svg", "--
 def _rows(estimand, monkeypatch):
     x = np.random.default_rng(0).gamma(3, 2, 30).round(3)
     Path("d.csv").write_text("g,x\n" + "".join(f"{'ab'[i % 2]},{value}\n" for i, value in enumerate(x)))
-    monkeypatch.setattr("estimand.report.page._pictures", lambda result: [])
+    monkeypatch.setattr("estimand.report.page._pictures", lambda *_: [])
 
 
 @pytest.mark.parametrize("name", ["thesis.png", "thesis.svg", "thesis.pdf"])

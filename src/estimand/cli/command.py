@@ -28,6 +28,7 @@ _WORDING = {
     r"; give one, or estimate it by es\.fit": "; write them in brackets",
     r"make the stream with sketch=True": "start a new stream with a file that has some, or with --detection-limit",
     r"^expected non-negative integer$": "--seed must not be negative",
+    r"the response must be one column of values, but it is a single .*": "this model takes no censored response",
     r"in `by`": "in --by",
     r"; pass it in context=\{\.\.\.\}": "",
     r'\bprior="(\w+)"': r"--prior \1",

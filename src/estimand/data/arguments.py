@@ -46,6 +46,8 @@ def rows_of(value: Any, rows: Array, length: int) -> Any:
     if isinstance(value, tuple):
         return tuple(rows_of(_indexable(column), rows, length) for column in value)
     same_length(range(_length(value)), length, "every argument")  # type: ignore[arg-type]
+    if isinstance(value, Censored):
+        return Censored(value.lower[rows], value.upper[rows])
     return value.take(rows) if type(value).__module__.startswith(("pandas", "pyarrow")) else value[rows]
 
 

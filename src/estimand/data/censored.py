@@ -100,9 +100,6 @@ class Censored:
         ends = np.where(is_missing, np.nan, [near, np.where(seen, far, open_end)])
         return Censored(*ends[:: 1 if open_end > 0 else -1])
 
-    def __getitem__(self, rows: Array | slice) -> "Censored":
-        return Censored(self.lower[rows], self.upper[rows])
-
     def __len__(self) -> int:
         return len(self.lower)
 

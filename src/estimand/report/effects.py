@@ -36,7 +36,7 @@ def _call(code: str) -> tuple[str, str]:
     return (found[1], found[2].strip("`")) if found and is_plain else ("", code)
 
 
-class Outcome(NamedTuple):
+class Moved(NamedTuple):
     """One unit of a predictor adds `gain` to the `subject`, or to its logarithm, or moves it that way."""
 
     subject: str
@@ -59,17 +59,17 @@ class Outcome(NamedTuple):
         return f"{self.subject} {self.verb} {change}"
 
 
-def outcomes(fit: Any) -> dict[str, Outcome]:
+def outcomes(fit: Any) -> dict[str, Moved]:
     """Those of the main formula, by the prefix of their coefficients."""
     model, name = fit.solution.model, fit.inputs.value_name
     form, prefixes = model.form, fit.solution.predictors.prefixes
     if form.is_softmax:
         odds = (f"the odds that {name} is {level} rather than {fit.levels[0]}" for level in fit.levels[1:])
-        return {prefix: Outcome(own, "ratio", verb="are") for prefix, own in zip(prefixes, odds, strict=False)}
+        return {prefix: Moved(own, "ratio", verb="are") for prefix, own in zip(prefixes, odds, strict=False)}
     return {prefix: _outcome(fit, main, name) for prefix, main in zip(prefixes, form.mains, strict=False)}
 
 
-def _outcome(fit: Any, main: str, name: str) -> Outcome:
+def _outcome(fit: Any, main: str, name: str) -> Moved:
     model = fit.solution.model
     form, link, label = model.form, model.form.links[main], model.labels.get(main, main)
     is_chance, is_alone = (
@@ -78,13 +78,13 @@ def _outcome(fit: Any, main: str, name: str) -> Outcome:
     )
     event = f"that {name} is {fit.levels[1]}" if fit.levels else f"of {name}"
     if link.name == "logit" and (is_chance or main == "mean") and main == label:
-        return Outcome(f"the odds {event}", "ratio", verb="are")
+        return Moved(f"the odds {event}", "ratio", verb="are")
     (function, column), subject = _call(name), f"the {label} parameter of {name}"
     words = ("shorter", "longer") if is_life_data(fit.censoring) else ("lower", "higher")
     if link.name == "identity" and form.log_family and main == form.centre:
-        return Outcome(name if is_alone else f"the median of {name}", "ratio", words=words)
+        return Moved(name if is_alone else f"the median of {name}", "ratio", words=words)
     if link.name == "identity" and main in _LOCATIONS and function in _LOG_OF_BASE:
-        return Outcome(column if is_alone else f"the typical {column}", "ratio", _LOG_OF_BASE[function], words=words)
+        return Moved(column if is_alone else f"the typical {column}", "ratio", _LOG_OF_BASE[function], words=words)
     if is_chance and main == label:
         subject, words = f"the chance {event}", ("lower", "higher")
     elif main == "mean" or (main == "rate" and form.family.support.whole):
@@ -94,10 +94,10 @@ def _outcome(fit: Any, main: str, name: str) -> Outcome:
     else:
         words = ("lower", "higher")
     if link.name in ("identity", "log", "-log"):
-        return Outcome(
+        return Moved(
             subject, "sum" if link.name == "identity" else "ratio", -1 if link.name == "-log" else 1, words=words
         )
-    return Outcome(subject, "direction", -1 if link.power < 0 else 1, words=words)
+    return Moved(subject, "direction", -1 if link.power < 0 else 1, words=words)
 
 
 class Effect(NamedTuple):
@@ -109,7 +109,7 @@ class Effect(NamedTuple):
     sentence: str
 
 
-class _Terms:
+class _FixedTerms:
     """The fixed terms of a formula, or the columns of a matrix."""
 
     def __init__(self, fit: Any, names: list[str]) -> None:
@@ -180,11 +180,11 @@ class _Terms:
         return f"for each extra {size:,.15g} of {column}", size
 
 
-def _linked(columns: tuple[str, ...], outcome: Outcome) -> str:
+def _linked(columns: tuple[str, ...], outcome: Moved) -> str:
     return f"There is a clear link between {outcome.subject} and {some(columns)}" + " together" * bool(columns[1:])
 
 
-def _sentence(terms: _Terms, term: tuple[str, ...], name: str, outcome: Outcome, value: float, ends: Any) -> str:
+def _sentence(terms: _FixedTerms, term: tuple[str, ...], name: str, outcome: Moved, value: float, ends: Any) -> str:
     columns = terms.columns(term)
     has_margins = all(set(term) - {own} in map(set, terms.terms) for own in term)
     if term[1:] and columns[1:] and has_margins:
@@ -213,7 +213,7 @@ def effects(fit: Any, values: Mapping[str, Any], ends: Mapping[str, Any], cov: A
     """For each term, that of its clearest coefficient. `cov` is in the order of the fit's coefficients."""
     for prefix, outcome in outcomes(fit).items():
         names = [name.removeprefix(prefix) for name in fit.coef if name.startswith(prefix) and name in ends]
-        terms = _Terms(fit, [name for name in names if name != INTERCEPT])
+        terms = _FixedTerms(fit, [name for name in names if name != INTERCEPT])
         unclear: dict[str, list[str]] = {}
         linked = set[str]()
         for term in terms.terms:

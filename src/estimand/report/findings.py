@@ -11,7 +11,7 @@ from estimand.report.effects import is_life_data
 from estimand.report.expectations import B10, b10, b10_words, is_column, peak_parts, percent, quantiles
 from estimand.report.phrases import MOST_NAMED, rounded, some, with_range
 from estimand.report.plots.parts import key_words
-from estimand.report.registry import findings_writer, listed
+from estimand.report.registry import findings_writer
 from estimand.report.saved.distributions import lacks_code
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
@@ -22,7 +22,7 @@ _SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
 _MOST_OF_IT = 0.9
 _MOST_GROUPS, _MOST_COMPARED, _MOST_IN_HEADLINE = 300, 60, 2
-_OF_COEFFICIENTS = ("regression_findings:of_regression", "regression_findings:of_hierarchical")
+
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
@@ -103,7 +103,10 @@ def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: li
 
     if is_life_data(fit.censoring) and is_column(fit.dist):
         found = _of_lives(found, b10(ranking, level), fit.column or ranking.column)
-    elif found.tone != "bad" and not any(map(fit.reach.is_far, (0.05, 0.95))) and (gist := _gist(fit.dist)):
+    elif found.tone == "bad":
+        is_mixed = isinstance(fit.dist, Mixture | JointMixture) and (gist := _gist(fit.dist))
+        found = found._replace(parts=[*found.parts, *([f"{gist}, roughly."] if is_mixed else [])])
+    elif not any(map(fit.reach.is_far, (0.05, 0.95))) and (gist := _gist(fit.dist)):
         if hasattr(fit.dist, "components") or ranking.verdict.kind == "untested":
             found = _retitled(found, gist)
         else:
@@ -121,7 +124,7 @@ def _alone(name: str, fit: Any, untested: str | None = None) -> Ranking:
 def of_ranking(ranking: Ranking, level: float) -> Findings:
     found = _judged(ranking.verdict, len(ranking) == 1, ranking.best.n, ranking.best.reach)
     # A reader of the page cannot look up `skipped`.
-    table = ranking.table_parts(with_skipped=False)
+    table = ranking.table_parts(with_skipped=False) * (len(ranking) > 1)
     reasons = [
         [", ".join(name for name in ranking.skipped if ranking.skipped[name] == why), why]
         for why in dict.fromkeys(ranking.skipped.values())
@@ -202,18 +205,16 @@ def of_leave_one_out(loo: Any, level: float, name: str = "the response") -> Find
     )
 
 
-def of_posterior(posterior: Any, level: float) -> Findings:
-    centres = {name: own.median if isinstance(own, Family) else own.mean for name, own in posterior.params.items()}
-    ends = posterior.interval(level)
-    meaning = f"Each range has a {percent(level)} chance of holding the true value, if the model and prior are right."
-    fit: Any = getattr(posterior, "fit", posterior)
-    kind: type = type(fit)
-    if listed(kind, "findings") in _OF_COEFFICIENTS and not (fit.inputs.formula and fit.inputs.formula.parsed.smooths):
-        from estimand.report.regression_findings import of_coefficients
+def credible_words(level: float) -> str:
+    return f"Each range has a {percent(level)} chance of holding the true value, if the model and prior are right."
 
-        cov = np.atleast_2d(np.cov([posterior.draws[name] for name in fit.coef]))
-        found = of_coefficients(fit, centres, ends, cov, level)
-        return found._replace(parts=[*found.parts, meaning])
+
+def posterior_centres(posterior: Any) -> dict[str, Any]:
+    return {name: own.median if isinstance(own, Family) else own.mean for name, own in posterior.params.items()}
+
+
+def of_posterior(posterior: Any, level: float) -> Findings:
+    centres, ends, meaning = posterior_centres(posterior), posterior.interval(level), credible_words(level)
     told = [f"{name} is about {with_range(centres[name], ends[name])}" for name in ends if not np.ndim(centres[name])]
     vectors = (name for name in ends if np.ndim(centres[name]) == 1 and len(centres[name]) <= MOST_NAMED)
     told = told or [f"{name} is about ({', '.join(map(rounded, centres[name]))})" for name in vectors]
@@ -265,7 +266,7 @@ def of_test(test: Any, level: float) -> Findings:
 
 def _range_of_groups(groups: Any) -> str | None:
     """The groups with the least and the greatest median, or for lives B10."""
-    if not 1 < len(groups) <= _MOST_COMPARED or getattr(groups, "unit", "group") != "group":
+    if not 1 < len(groups) <= _MOST_COMPARED or groups.unit != "group":
         return None
     fits = {key: getattr(groups[key], "best", groups[key]) for key in groups}
     if not all(is_column(dist := common_dist(fit)) and not dist.circular for fit in fits.values()):

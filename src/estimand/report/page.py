@@ -24,7 +24,9 @@ from estimand.report.plots import pictures
 from estimand.report.plots.bands import LEVEL
 from estimand.report.plots.rendering import as_svg
 from estimand.report.text import as_html, printable
+from estimand.results.ranking import Ranking
 from estimand.results.result import Estimate, Part, Result, Table, parts_of
+from estimand.results.shown_level import showing_level
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
@@ -77,11 +79,12 @@ class Section(NamedTuple):
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
     first = next(iter(result.values()), None) if isinstance(result, Mapping) else result
     is_life = is_life_data(getattr(getattr(first, "best", first), "censoring", None))
+    is_alone = isinstance(result, Ranking) and len(result) == 1 and getattr(result.best, "ranking", None) is None
     leading = ("probability", "curve") if is_life else ("curve",)
     for kind, draw in sorted(pictures(result).items(), key=lambda own: (*leading, own[0]).index(own[0])):
         if names := getattr(draw, "parameters", None):
             yield from ((kind, partial(draw, parameter=name)) for name in names[:_MOST_PARAMETERS])
-        elif kind != "profile" and getattr(draw, "in_report", True):
+        elif kind not in ("profile", *["scores"] * is_alone) and getattr(draw, "in_report", True):
             yield kind, draw
 
 
@@ -141,7 +144,7 @@ def write_report(
     """See `Result.report`."""
     by_group, parts = (parts, ()) if isinstance(parts, Mapping) else ({}, parts)
     options |= {"level": level} if level != LEVEL else {}  # pictures have their own defaults, such as no band
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), showing_level(level):
         found, drawn = findings(result, level), list(_pictures(result, options))
         sections = list(_sections(result, by_group, level, options)) if isinstance(result, Mapping) else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")

@@ -47,7 +47,9 @@ REGISTRY = {
     "bayes.result:Posterior": Listing(pictures="posteriors:of_posterior", findings="of_posterior"),
     "bayes.conjugate:Conjugate": Listing("exact posterior"),
     "bayes.approximate:Numerical": Listing("numerical posterior"),
-    "bayes.conditional:ConditionalPosterior": Listing("conditional posterior"),
+    "bayes.conditional:ConditionalPosterior": Listing(
+        "conditional posterior", findings="regression_findings:of_conditional"
+    ),
     "bayes.discrete:DiscretePosterior": Listing("discrete posterior"),
     "bayes.checks:PredictiveCheck": Listing("predictive check", "checks:of_check"),
     "bayes.checks:PosteriorLoo": Listing("posterior leave-one-out", "checks:of_loo"),

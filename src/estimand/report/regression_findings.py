@@ -8,13 +8,16 @@ import numpy as np
 
 from estimand.data.design import INTERCEPT
 from estimand.errors import DataError, EstimationError, NotSavedError
+from estimand.methods.curves.result import Curve
+from estimand.methods.regression.result import Regression
 from estimand.report.effects import Effect, effects, intercept_words, is_life_data
 from estimand.report.expectations import B10, b10_words, percent
-from estimand.report.findings import Findings, intervals_line
+from estimand.report.findings import Findings, credible_words, intervals_line, of_posterior, posterior_centres
 from estimand.report.phrases import MOST_NAMED, rounded, some
 from estimand.report.plots.covariates import Explanatory, band_method, can_be_varied
 from estimand.results.intervals import critical
 from estimand.results.result import Part
+from estimand.results.shown_level import shown_level
 
 # A smooth's band is pointwise, so a whole curve is clear only if a much wider one leaves zero.
 _STRICTER = 50
@@ -59,6 +62,20 @@ def of_regression(fit: Any, level: float, more: Iterable[Effect] = ()) -> Findin
     )
 
 
+def of_conditional(posterior: Any, level: float) -> Findings:
+    fit = posterior.fit
+    is_linear = isinstance(fit, Regression) and not isinstance(fit, Curve)
+    if (
+        not is_linear
+        or not fit.coef.keys() <= posterior.params.keys()
+        or (fit.inputs.formula and fit.inputs.formula.parsed.smooths)
+    ):
+        return of_posterior(posterior, level)
+    cov = np.atleast_2d(np.cov([posterior.draws[name] for name in fit.coef]))
+    found = of_coefficients(fit, posterior_centres(posterior), posterior.interval(level), cov, level)
+    return found._replace(parts=[*found.parts, credible_words(level)])
+
+
 def _smooths(fit: Any, level: float) -> Iterator[Effect]:
     for own in fit.solution.hierarchy.smooths:
         strict, columns = 1 - (1 - level) / _STRICTER, tuple(own.term.inputs)
@@ -70,8 +87,10 @@ def _smooths(fit: Any, level: float) -> Iterator[Effect]:
 
 def of_hierarchical(fit: Any, level: float) -> Findings:
     found, places = of_regression(fit, level, _smooths(fit, level)), fit.solution.components.places
-    rows = {name: fit.shown_components[name] for name in places}
-    spreads = intervals_line({n: own[0] for n, own in rows.items()}, {n: own[2:] for n, own in rows.items()}, 0.95)
+    rows = {name: own for name, own in fit.shown_variances().items() if name in places}
+    spreads = intervals_line(
+        {n: own[0] for n, own in rows.items()}, {n: own[2:] for n, own in rows.items()}, shown_level()
+    )
     return found._replace(parts=[*found.parts, *[spreads] * bool(rows)])
 
 

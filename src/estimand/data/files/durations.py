@@ -80,7 +80,7 @@ def _common_orders(columns: list[_Dates], orders: list[str]) -> list[str]:
                     raise FileError(
                         f"{column.cell(place)}, but the dates are in the order {' or '.join(orders)}; correct it"
                     )
-                raise FileError(f"{column.cell(place)}, which is not a date; write it as 2024-03-31")
+                raise FileError(f"{column.cell(place)}, which is not a date; write or format it as 2024-03-31")
             orders = suited
     for other in orders[1:]:
         for column in columns:

@@ -33,6 +33,7 @@ FUNCTIONS: Mapping[str, Any] = {
 _OF_ANY_NUMBER = (np.minimum, np.maximum, np.fmin, np.fmax)
 # Those that keep the order of values, and so their limits, each with the least value that it takes.
 _RISING = {np.log: 0.0, np.log10: 0.0, np.log2: 0.0, np.log1p: -1.0, np.sqrt: 0.0}
+_ONLY_RISING = "of censored values, a formula can take only a logarithm or a square root"
 # A basis takes time with its columns times its degree, and higher degrees leave no digits.
 _LARGEST = {"df": MAX_COLUMNS, "degree": 100}
 _BASES = tuple(FUNCTIONS[name] for name in ("poly", "bs", "cr", "cc"))
@@ -125,7 +126,7 @@ def _elementwise(function: np.ufunc, arguments: Sequence[Any], options: Mapping[
         raise TypeError(f"{function.__name__} takes {function.nin} argument{'s' * (function.nin > 1)}")
     if any(isinstance(argument, Censored) for argument in arguments):
         if function not in _RISING:
-            raise TypeError("of censored values, a formula can take only a logarithm or a square root")
+            raise TypeError(_ONLY_RISING)
         least = _RISING[function]
         lower, upper = arguments[0].lower, arguments[0].upper
         problem = f"row {{row}} is {{value}}, which has no {function.__name__}"
@@ -203,7 +204,12 @@ class Scope:
         names |= {f"{name}()": self._function(unquoted(name), own) for name in self.code.functions}
         names[CALL] = functools.partial(self._call, state, learns)
         with np.errstate(all="ignore"):
-            return eval(self.code.compiled, names)
+            try:
+                return eval(self.code.compiled, names)
+            except (TypeError, IndexError):
+                if any(isinstance(column, Censored) for column in values.values()):
+                    raise TypeError(_ONLY_RISING) from None
+                raise
 
     def _call(
         self, state: State, learns: bool, key: str, function: Callable[..., Any], /, *arguments: Any, **options: Any
