@@ -1,142 +1,167 @@
-"""Groups and streams."""
+"""A fit for each group."""
 
 from itertools import islice
 
 import numpy as np
 import pandas as pd
-from harness import memory, race
-from river import stats as river_stats
+import polars as pl
+from bench_fitting import GENERAL, by_scipy, loglik
+from checks import close, no_lower
+from harness import growth, race, rng, script, sized
 from scipy import stats
 
 import estimand as es
 
 
-def _lifetimes(groups, rows):
-    rng = np.random.default_rng(0)
-    keys = rng.integers(groups, size=groups * rows)
-    x = rng.weibull(rng.uniform(0.7, 3, groups)[keys]) * np.exp(rng.normal(0, 2, groups))[keys]
+def lifetimes(groups, rows):
+    keys = rng.integers(groups, size=rows)
+    x = rng.weibull(rng.uniform(0.7, 3, groups)[keys], rows) * rng.lognormal(0, 1, groups)[keys]
     return pd.DataFrame({"key": keys, "x": x})
 
 
-def _loop(frame, generator, **held):
-    def one(x):
-        params = generator.fit(x, **held)
-        return generator.logpdf(x, *params).sum()
+def same(name, rtol=1e-6):
+    """A peer's table has its estimate of `name` in its last column, and is in the order of the keys."""
 
-    return lambda: frame.groupby("key").x.apply(one)
+    def agree(ours, theirs):
+        known = ours[name].notna().to_numpy()
+        return known.mean() > 0.5 and close(rtol)(ours[name][known], np.asarray(theirs[theirs.columns[-1]])[known])
 
-
-def _as_high(table, logliks):
-    return (table.loglik[logliks.index] > logliks - 1e-6).all()
+    return agree
 
 
-def bench_groups():
-    for model, generator, groups, rows, target in [
-        (es.Weibull(), stats.weibull_min, 10_000, 100, 100),
-        (es.Weibull(), stats.weibull_min, 100_000, 10, 100),
-        (es.Weibull(), stats.weibull_min, 100, 100, 2),
-        (es.Gamma(), stats.gamma, 10_000, 100, 2),
-    ]:
-        frame, timed = _lifetimes(groups, rows), min(groups, 200)
-        yield race(
-            f"{type(model).__name__}, {groups:,} groups of about {rows} rows, to a frame",
-            lambda model=model, frame=frame: es.fit(model, frame.x, by=frame.key).to_frame(),
-            {
-                "pandas and SciPy": _loop(
-                    frame[frame.key < timed].groupby("key").filter(lambda g: len(g) > 1), generator, floc=0
-                )
-            },
-            target,
-            _as_high,
-            timed / groups,
-        )
-    frame = _lifetimes(2000, 100).assign(x=lambda f: np.random.default_rng(0).standard_t(5, len(f)))
+def bench_aggregates():
+    """Closed forms, against group-by aggregations that give no errors or likelihoods."""
+    for groups, n in ((5, 100), (100, 10**4), (10**4, 10**6), (50, 10**6), (10**5, 10**6), (1000, 10**7)):
+        frame = lifetimes(sized(groups), sized(n))
+        frame["key"] = frame.key.map("site {}".format) if groups == 50 else frame.key
+        polar = pl.from_pandas(frame)
+        given = polar if groups in (50, 1000) else frame
+        peers = {
+            "pandas": lambda: frame.groupby("key").x.agg(["count", "std", "mean"]),
+            "Polars": lambda: polar.group_by("key").agg(n=pl.len(), sd=pl.std("x"), mean=pl.mean("x")).sort("key"),
+        }
+        work = f"Normal, {len(frame):,} rows in {sized(groups):,} groups, {frame.key.dtype} keys"
+        yield race(work, lambda: es.fit(es.Normal(), given["x"], by=given["key"]).to_frame(), peers, same("mean"))
+    frame = lifetimes(groups := sized(10**4), n := 100 * groups)
+    frame, size = frame.assign(visits=rng.poisson(3, n), won=rng.random(n) < 0.2), f"{n:,} rows in {groups:,} groups"
+    for family, column, name, aggregates in (
+        (es.Poisson, "visits", "rate", ["count", "mean"]),
+        (es.Bernoulli, "won", "p", ["count", "mean"]),
+        (es.Uniform, "x", "high", ["count", "min", "max"]),
+    ):
+        ours = lambda: es.fit(family(), frame[column], by=frame.key).to_frame()
+        peers = {"pandas": lambda: frame.groupby("key")[column].agg(aggregates)}
+        yield race(f"{family.__name__}, {size}", ours, peers, same(name))
+
+    def by_hand():
+        table = frame.groupby("key").won.agg(["count", "sum"])
+        beta = stats.beta(1 + table["sum"], 9 + table["count"] - table["sum"])
+        return table.assign(sd=beta.std(), low=beta.ppf(0.025), high=beta.ppf(0.975), p=beta.mean())
+
+    ours = lambda: es.posterior(es.Bernoulli(es.Beta(1, 9)), frame.won, by=frame.key).to_frame()
+    yield race(f"Beta posteriors, {size}", ours, {"pandas and SciPy": by_hand}, same("p"))
+    few, columns = frame[frame.key < 200], ["x", "visits"]
     yield race(
-        "StudentT, 2,000 groups of about 100 rows, to a frame",
-        lambda: es.fit(es.StudentT(), frame.x, by=frame.key).to_frame(),
-        {"pandas and SciPy": _loop(frame[frame.key < 40], stats.t)},
-        2,
-        _as_high,
-        0.02,
+        "MultivariateNormal, 200 groups",
+        lambda: es.fit(es.MultivariateNormal(), few[columns], by=few.key).to_frame(),
+        {"pandas": lambda: ((each := few.groupby("key")[columns]).mean(), each.cov(ddof=0))},
+        lambda ours, theirs: close()(np.vstack(ours["cov"]), theirs[1]),
     )
 
 
-def _far(dist):
-    return dist.quantile(0.99)
+def loop(frame, timed, one):
+    """A peer that goes through the first groups, and its share of the work."""
+    some = frame[frame.key < timed].groupby("key").filter(lambda rows: len(rows) > 2)
+    peer = lambda: pd.Series({key: one(rows) for key, rows in some.groupby("key")})
+    return {"peers": {"pandas and SciPy": peer}, "share": len(some) / len(frame)}
+
+
+def highest(name, x):
+    return loglik(name, by_scipy(name, x := x.to_numpy(float)), x)
+
+
+def as_high(table, logliks):
+    return no_lower(1e-5)(table.loglik[logliks.index], logliks)
+
+
+def bench_searches():
+    for name, groups, size, timed, change in [
+        ("Weibull", 100, 100, 100, np.float32),
+        ("Weibull", 10_000, 100, 50, np.asarray),
+        ("Weibull", 100_000, 10, 50, np.asarray),
+        ("Gamma", 10_000, 100, 200, np.asarray),
+        ("Gumbel", 2000, 100, 100, np.asarray),
+        ("Laplace", 2000, 100, 200, lambda x: 1e6 + x),
+        ("StudentT", 2000, 100, 10, lambda x: 1e6 + rng.standard_t(3, len(x))),
+        ("GEV", 2000, 100, 10, lambda x: rng.standard_t(3, len(x))),
+    ]:
+        frame = lifetimes(groups := sized(groups), groups * size).assign(x=lambda own: change(own.x))
+        ours = lambda: es.fit(getattr(es, name)(), frame.x, by=frame.key).to_frame()
+        work = f"{name}, {groups:,} groups of about {size} rows"
+        yield race(work, ours, check=as_high, **loop(frame, timed, lambda rows: highest(name, rows.x)))
+    frame = lifetimes(groups, 100 * groups).assign(failed=rng.random(100 * groups) < 0.7)
+
+    def censored(rows):
+        params = by_scipy("Weibull", stats.CensoredData.right_censored(rows.x, ~rows.failed))
+        return loglik("Weibull", params, rows.x, np.where(rows.failed, rows.x, np.inf))
+
+    ours = lambda: es.fit(es.Weibull(), es.Censored.right(frame.x, frame.failed), by=frame.key).to_frame()
+    yield race(f"censored Weibull, {groups:,} groups", ours, check=as_high, **loop(frame, 5, censored))
+    x = rng.weibull(2, sized(10**6))
+    ours = lambda n: es.fit(es.Weibull(), x[:n], by=np.arange(n) % (n // 100))
+    yield growth("Weibull groups", ours, len(x), lambda found: close(0.05)(found.to_frame()["shape"].median(), 2))
+    data = "import pandas as pd, numpy as np; x = pd.Series(np.arange(1, 1001.0)); key = np.arange(1000) % 20; "
+    ours = "import estimand as es; print(es.fit(es.Weibull(), x, by=key).to_frame()['shape'].sum())"
+    peer = "from scipy.stats import weibull_min; print(x.groupby(key).apply(weibull_min.fit, floc=0).str[0].sum())"
+    yield race(
+        "a script, 20 Weibull groups", script(data + ours), {"pandas and SciPy": script(data + peer)}, close(1e-3)
+    )
+
+
+def bench_select():
+    """Among the defaults, SciPy leaves out the mixtures. Our BIC must be as good as that of its best of the three."""
+    three = ["Gamma", "Weibull", "LogNormal"]
+    for label, families, names, groups in (
+        ("three", [getattr(es, n) for n in three], three, 200),
+        ("the defaults", None, GENERAL, 20),
+    ):
+        frame = lifetimes(groups, 100 * groups)
+
+        def best(rows):
+            found = {name: highest(name, rows.x) for name in names}
+            return max(found[name] for name in three) - np.log(len(rows))
+
+        ours = lambda: es.select(frame.x, families, by=frame.key).to_frame()
+        check = lambda table, theirs: no_lower(1e-5)(-table.bic[theirs.index] / 2, theirs)
+        yield race(f"`select` among {label}, {groups} groups", ours, check=check, **loop(frame, groups // 10, best))
 
 
 def bench_intervals():
-    for model, rows, is_censored in [
-        (es.Weibull(), 10, False),
-        (es.Weibull(), 100, False),
-        (es.Weibull(), 30, True),
-        (es.Gamma(), 100, False),
+    """Ours are calibrated, so they only resemble the profile's."""
+    far, groups = lambda dist: dist.quantile(0.99), sized(10_000)
+    for family, size, is_censored in [
+        (es.Weibull, 10, 0),
+        (es.Weibull, 100, 0),
+        (es.Weibull, 30, 1),
+        (es.Gamma, 100, 0),
     ]:
-        frame = _lifetimes(10_000, rows)
-        limits = frame.x.groupby(frame.key).transform("median") * np.random.default_rng(1).uniform(0, 4, len(frame))
+        frame = lifetimes(groups, groups * size)
+        limits = frame.x.groupby(frame.key).transform("median") * rng.uniform(0, 4, len(frame))
         data = es.Censored.right(np.minimum(frame.x, limits), frame.x < limits) if is_censored else frame.x
-        groups = es.fit(model, data, by=frame.key)
+        fits = es.fit(family(), data, by=frame.key)
 
-        def loop(groups=groups):
-            return [fit.estimate(_far, method="profile") for fit in islice(filter(None, groups.each()), 200)]
+        def resembles(found, profiles):
+            ends = found.to_frame().dropna(subset="value")[["low", "high"]][:200].to_numpy()
+            return np.median(np.abs(np.log(ends / [(own.low, own.high) for own in profiles]))) < 2 / size
 
         yield race(
-            f"{type(model).__name__}, an interval in each of 10,000 groups of {rows} {'censored ' * is_censored}rows",
-            lambda groups=groups: groups.estimate(_far),
-            {"a loop of profiles": loop},
-            20,
-            peer_share=0.02,
+            f"{family.__name__}, an interval in each of {groups:,} groups of {size} {'censored ' * is_censored}rows",
+            lambda: fits.estimate(far),
+            {
+                "a loop of profiles": lambda: [
+                    own.estimate(far, method="profile") for own in islice(filter(None, fits.each()), 200)
+                ]
+            },
+            resembles,
+            200 / groups,
         )
-
-
-def _row_by_row(stream, values, answer):
-    update = stream.update
-    for value in values:
-        update(value)
-    return answer(stream)
-
-
-def _in_batches(model, x, size):
-    stream = es.Online(model)
-    for start in range(0, len(x), size):
-        stream.update(x[start : start + size])
-    return stream.fit()
-
-
-def _close(ours, exact):
-    return all(abs(ours.params[name] - exact.params[name]) < 0.05 * error for name, error in exact.stderr.items())
-
-
-def bench_streams():
-    x = np.random.default_rng(0).gamma(2, 1, 4_000_000)
-    values = x[:500_000].tolist()
-    for model in es.Normal(), es.Weibull():
-        title = type(model).__name__
-        yield race(
-            f"{title}, 500,000 rows one at a time",
-            lambda model=model: _row_by_row(es.Online(model), values, es.Online.fit),
-            {"river Var": lambda: _row_by_row(river_stats.Var(), values, river_stats.Var.get)},
-            0.333,
-            lambda ours, _, model=model: _close(ours, es.fit(model, values)),
-        )
-        yield race(
-            f"{title}, 4 million rows in batches of a million",
-            lambda model=model: _in_batches(model, x, 1_000_000),
-            {"es.fit on all the rows": lambda model=model: es.fit(model, x)},
-            1,
-            _close,
-        )
-        yield race(
-            f"{title}, 4 million rows in batches of 10,000",
-            lambda model=model: _in_batches(model, x, 10_000),
-            {"es.fit on each batch": lambda model=model: [es.fit(model, part) for part in x.reshape(-1, 10_000)]},
-            1,
-            lambda ours, _, model=model: _close(ours, es.fit(model, x)),
-        )
-
-    def endless():
-        stream, rng = es.Online(es.Weibull()), np.random.default_rng(0)
-        for _ in range(300):
-            stream.update(rng.exponential(size=100_000))
-
-    yield memory("Weibull, a stream of 30 million rows", endless, 10)

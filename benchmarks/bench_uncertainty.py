@@ -1,61 +1,74 @@
-"""Bootstrap and goodness of fit."""
+"""Intervals, bootstraps and tests of fit. SciPy's cost is proportional to its refits, so it does a share of them."""
 
 import numpy as np
-from harness import race
-from scipy import stats
+from bench_fitting import FAMILIES, blank, by_scipy, loglik
+from checks import close
+from harness import race, rng, sized
+from scipy import optimize, stats
 
 import estimand as es
 
 REFITS, SIMULATED = 2000, 999
-# SciPy's cost is proportional to the replicates, so its slow families are timed on a tenth of them.
-SHARE = 0.1
 
 
-def agrees(ours, theirs):
-    """On the shape's interval, within the scatter of SciPy's fewer replicates and its lack of a bias correction."""
-    return np.allclose(ours["shape"], np.array(theirs.confidence_interval)[:, 0], atol=1.5 * theirs.standard_error[0])
+def bench_printing():
+    """SciPy finds one end of one profile interval, by refitting with the shape held."""
+    for name, n in (("Weibull", 100), ("GEV", 100), ("Gamma", sized(10**4))):
+        truth, peer, held, _ = FAMILIES[name]
+        x, model = truth.sample(n, rng), blank(truth)
+
+        def profile():
+            best = by_scipy(name, x)
+            floor = loglik(name, best, x) - stats.chi2.ppf(0.95, 1) / 2
+            above = lambda shape: peer.logpdf(x, *peer.fit(x, f0=shape, **held)).sum() - floor
+            return optimize.brentq(above, best[0], best[0] + 0.5, xtol=1e-4)
+
+        def same_end(ours, end):
+            low, high = ours[0].confint(method="profile")["shape"]
+            return close(atol=2e-3)(-low if name == "GEV" else high, end)
+
+        ours = lambda: (fit := es.fit(model, x), str(fit))
+        yield race(f"printing a {name} fit, {n:,} rows", ours, {"SciPy": profile}, same_end, 0.5 / len(model.holes))
 
 
 def bench_bootstrap():
-    for truth, peer, share in ((es.Weibull(1.7, 30), stats.weibull_min, SHARE), (es.Gamma(3, 0.5), stats.gamma, 1.0)):
-        x, model = truth.sample(200, seed=1), type(truth)()
+    for name, method, n, refits in (
+        ("Weibull", "resample", 200, 200),
+        ("Weibull", "bootstrap", 200, 200),
+        ("Gamma", "resample", 200, REFITS),
+        ("Gamma", "bootstrap", 200, REFITS),
+        ("Normal", "resample", 100, REFITS),
+        ("Gamma", "bootstrap", 10**4, 200),
+        ("Laplace", "resample", 10**4, 200),
+        ("Weibull", "resample", 10**6, 40),
+        ("Gumbel", "bootstrap", 10**6, 40),
+    ):
+        truth, n = FAMILIES[name][0], sized(n)
+        x, model, most = truth.sample(n, rng), blank(truth), min(n, sized(30_000))
 
-        def scipy(x=x, peer=peer, share=share):
-            refit = lambda rows: np.array(peer.fit(rows, floc=0))[[0, 2]]  # noqa: E731
-            return stats.bootstrap(
-                (x,), refit, n_resamples=int(REFITS * share), vectorized=False, method="percentile", rng=0
-            )
+        def as_wide(intervals, refitted):
+            """The first parameter's interval, within the scatter of SciPy's fewer refits."""
+            low, high = next(iter(intervals.values()))
+            return close(3.5 / refits**0.5 + 0.1)((high - low) / 3.92, np.std(refitted) * (most / n) ** 0.5)
 
-        for method in ("resample", "bootstrap"):
-            ours = lambda x=x, model=model, method=method: es.fit(model, x).confint(method=method, replicates=REFITS)  # noqa: E731
-            yield race(
-                f'2,000 refits of a 200-row {type(truth).__name__}, `"{method}"`',
-                ours,
-                {"SciPy": scipy},
-                20,
-                agrees,
-                share,
-            )
+        yield race(
+            f'{REFITS:,} refits of a {name}, {n:,} rows, `"{method}"`',
+            lambda: es.fit(model, x).confint(method=method, replicates=REFITS),
+            {"SciPy": lambda: [by_scipy(name, rng.choice(x, most))[0] for _ in range(refits)]},
+            as_wide,
+            most / n * refits / REFITS,
+        )
 
 
 def bench_gof():
-    for truth, peer, known in (
-        (es.Weibull(1.7, 30), stats.weibull_min, {"loc": 0}),
-        (es.LogLogistic(3, 5), stats.fisk, {"loc": 0}),
-        (es.GEV(5, 2, 0.1), stats.genextreme, None),
-        (es.StudentT(4, 1, 2), stats.t, None),
-        (es.Logistic(5, 2), stats.logistic, None),
-    ):
-        x, model = truth.sample(200, seed=2), type(truth)()
+    small = [(name, 200, 99) for name in ("Weibull", "LogLogistic", "GEV", "StudentT", "Logistic", "Gamma")]
+    for name, n, refits in [*small, ("Normal", 10**4, 99), ("Weibull", 10**6, 1)]:
+        (truth, peer, held, _), n = FAMILIES[name], sized(n)
+        x, model, known = truth.sample(n, rng), blank(truth), {"loc": 0} if held else None
         yield race(
-            f"`gof`, 999 refits of a 200-row {type(truth).__name__}",
-            lambda x=x, model=model: es.fit(model, x).gof(replicates=SIMULATED),
-            {
-                "SciPy": lambda x=x, peer=peer, known=known: stats.goodness_of_fit(
-                    peer, x, known_params=known, n_mc_samples=100, rng=0
-                )
-            },
-            20,
-            lambda ours, theirs: np.isclose(ours.statistic, theirs.statistic, rtol=0.01),
-            100 / SIMULATED,
+            f"`gof` of a {name}, {n:,} rows",
+            lambda: es.fit(model, x).gof(replicates=SIMULATED),
+            {"SciPy": lambda: stats.goodness_of_fit(peer, x, known_params=known, n_mc_samples=refits, rng=0)},
+            lambda ours, theirs: close(0.02)(ours.statistic, theirs.statistic),
+            (refits + 1) / (SIMULATED + 1),
         )

@@ -1,39 +1,33 @@
 """Models made from models."""
 
-import warnings
-
-import lifelines
 import numpy as np
-import surpyval
-from harness import race
+from checks import no_lower
+from harness import optional, race, rng, sized, sizes
 from scipy import optimize, stats
 from statsmodels.discrete.count_model import ZeroInflatedPoisson
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
 
 import estimand as es
 
-warnings.simplefilter("ignore")
-SIZES = (1_000, 1_000_000)
-# Peers' time grows in proportion to the rows, so they are timed on no more than these.
-PEER_ROWS = 50_000
+lifelines, surpyval = map(optional, ["lifelines", "surpyval"])
 
 
 def races(name, model, draw, peers):
     """Each peer takes the data, and returns its log-likelihood or a function that gives that."""
-    for n in SIZES:
-        data, part = draw(n), draw(min(n, PEER_ROWS))
-        ours = es.fit(model, part).loglik
+    for n in sizes(1000, 10**6):
+        data, most = draw(n), min(n, sized(50_000))
+        part = draw(most) if most < n else data
         yield race(
             f"{name}, {n:,} rows",
-            lambda data=data: es.fit(model, data),
-            {peer: lambda fit=fit, part=part: fit(part) for peer, fit in peers.items()},
-            as_accurate=lambda _, found, ours=ours: ours >= (found() if callable(found) else found) - 0.01,
-            peer_share=min(PEER_ROWS / n, 1.0),
+            lambda: es.fit(model, data),
+            {peer: lambda fit=fit: fit(part) for peer, fit in peers.items()},
+            lambda _, found: no_lower()(es.fit(model, part).loglik, found() if callable(found) else found),
+            most / n,
         )
 
 
 def sampled(dist):
-    return lambda n: dist.sample(n, seed=n)
+    return lambda n: dist.sample(n, rng)
 
 
 def by_scipy(family, **options):
@@ -47,7 +41,7 @@ def by_scipy(family, **options):
 def by_surpyval(family, **options):
     def fit(data):
         rows = (data.lower, (data.lower < data.upper).astype(int)) if isinstance(data, es.Censored) else (data,)
-        found = family.fit(*rows, **options)
+        found = getattr(surpyval, family).fit(*rows, **options)
         return lambda: -found.neg_ll()
 
     return fit
@@ -64,9 +58,9 @@ def by_simplex(loglik, start):
 
 def bench_thresholds():
     for truth, peer, other in [
-        (es.Weibull(2.2, 30), stats.weibull_min, surpyval.Weibull),
-        (es.LogNormal(3, 0.5), stats.lognorm, surpyval.LogNormal),
-        (es.Gamma(4, 0.2), stats.gamma, surpyval.Gamma),
+        (es.Weibull(2.2, 30), stats.weibull_min, "Weibull"),
+        (es.LogNormal(3, 0.5), stats.lognorm, "LogNormal"),
+        (es.Gamma(4, 0.2), stats.gamma, "Gamma"),
     ]:
         peers = {"SciPy": by_scipy(peer), "surpyval": by_surpyval(other, offset=True)}
         yield from races(f"Shifted {peer.name}", es.Shifted(type(truth)), sampled(es.Shifted(truth, 10)), peers)
@@ -81,13 +75,13 @@ def bench_scales():
         return by_scipy(stats.gumbel_r)(np.log(x))() - np.log(x).sum()
 
     yield from races("Log Gumbel", es.Log(es.Gumbel), logs, {"SciPy": of_logs})
-    cut, peers = sampled(es.Truncated(es.Normal(2, 1.5), 0, 5)), {"surpyval": by_surpyval(surpyval.Normal, tl=0, tr=5)}
+    cut, peers = sampled(es.Truncated(es.Normal(2, 1.5), 0, 5)), {"surpyval": by_surpyval("Normal", tl=0, tr=5)}
     yield from races("Truncated Normal", es.Truncated(es.Normal, 0, 5), cut, peers)
 
 
 def bench_zeros():
     amounts = sampled(es.ZeroInflated(es.Weibull(0.8, 12), 0.3))
-    peers = {"surpyval": by_surpyval(surpyval.Weibull, zi=True)}
+    peers = {"surpyval": by_surpyval("Weibull", zi=True)}
     yield from races("ZeroInflated Weibull", es.ZeroInflated(es.Weibull), amounts, peers)
     counts = sampled(es.ZeroInflated(es.Poisson(3), 0.3))
     for model, peer in [(es.ZeroInflated, ZeroInflatedPoisson), (es.Hurdle, HurdleCountModel)]:
@@ -98,23 +92,23 @@ def bench_zeros():
 
 def bench_lives():
     def watched(n):
-        lives, ends = es.Cured(es.Weibull(1.5, 2), 0.4).sample(n, seed=n), es.Uniform(0, 12).sample(n, seed=1)
+        lives, ends = es.Cured(es.Weibull(1.5, 2), 0.4).sample(n, rng), es.Uniform(0, 12).sample(n, rng)
         return es.Censored.right(np.minimum(lives, ends), lives <= ends)
 
     def by_lifelines(data):
         fitter = lifelines.MixtureCureFitter(lifelines.WeibullFitter())
         return fitter.fit(data.lower, data.lower == data.upper).log_likelihood_
 
-    peers = {"lifelines": by_lifelines, "surpyval": by_surpyval(surpyval.Weibull, lfp=True)}
+    peers = {"lifelines": by_lifelines, "surpyval": by_surpyval("Weibull", lfp=True)}
     yield from races("Cured Weibull", es.Cured(es.Weibull), watched, peers)
 
-    class TwoModes(lifelines.fitters.ParametricUnivariateFitter):
-        _fitted_parameter_names = ("a_", "b_", "c_", "d_")
-
-        def _cumulative_hazard(self, params, times):
-            return (times / params[1]) ** params[0] + (times / params[3]) ** params[2]
-
     def competing(x):
+        class TwoModes(lifelines.fitters.ParametricUnivariateFitter):
+            _fitted_parameter_names = ("a_", "b_", "c_", "d_")
+
+            def _cumulative_hazard(self, params, times):
+                return (times / params[1]) ** params[0] + (times / params[3]) ** params[2]
+
         return TwoModes().fit(x, initial_point=np.array([1.0, 10, 4, 10])).log_likelihood_
 
     lives = sampled(es.Minimum([es.Weibull(0.9, 15), es.Weibull(5, 8)]))
@@ -127,7 +121,7 @@ def bench_splices():
     def apart(x):
         body, tail = x[x <= 4], x[x > 4]
         shares = len(body) * np.log(len(body) / len(x)) + len(tail) * np.log(len(tail) / len(x))
-        return by_surpyval(surpyval.LogNormal, tr=4)(body)() + by_scipy(stats.genpareto, floc=4)(tail)() + shares
+        return by_surpyval("LogNormal", tr=4)(body)() + by_scipy(stats.genpareto, floc=4)(tail)() + shares
 
     given = es.Spliced(es.LogNormal, es.GeneralizedPareto, 4)
     yield from races("Spliced at a given threshold", given, claims, {"surpyval and SciPy": apart})

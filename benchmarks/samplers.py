@@ -1,4 +1,4 @@
-"""One side of one race of samplers, in a new interpreter: python benchmarks/samplers.py SIDE MODEL ROWS
+"""One side of one race of samplers, in a new interpreter: python benchmarks/samplers.py SIDE MODEL ROWS SEED
 
 It prints the seconds to the end of a first run, with imports and compilation; the seconds of a second run, with its
 warm-up; the fewest effective draws of any parameter; and the mean and sd of one. Every side has the same simulated data
@@ -11,7 +11,6 @@ import sys
 import time
 
 STARTED = time.perf_counter()
-os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 
 if sys.argv[1:2] == ["nutpie"]:  # its chains are threads, which BLAS's own would fight
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -22,8 +21,8 @@ CHAINS = 2
 COLUMNS = 5
 
 
-def simulated(model, rows):
-    rng = np.random.default_rng(0)
+def simulated(model, rows, seed):
+    rng = np.random.default_rng(seed)
     if model == "mixture":
         return {"y": np.where(rng.random(rows) < 0.6, rng.normal(0, 1, rows), rng.normal(4, 1.3, rows))}
     if model == "logistic":
@@ -104,6 +103,7 @@ def with_nutpie(model, data, length):
 
 
 def with_numpyro(model, data, length):
+    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={CHAINS}"
     import jax
     import numpyro
     from numpyro import distributions as d
@@ -146,9 +146,9 @@ def with_numpyro(model, data, length):
 SIDES = {"estimand": with_estimand, "nutpie": with_nutpie, "NumPyro": with_numpyro}
 
 if __name__ == "__main__":
-    side, model, rows = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    side, model, rows, seed = *sys.argv[1:3], *map(int, sys.argv[3:])
     # On few rows draws are cheap, so the peers take enough to outweigh their warm-up.
-    run = SIDES[side](model, simulated(model, rows), 2000 if rows < 1000 else 600)
+    run = SIDES[side](model, simulated(model, rows, seed), 2000 if rows < 1000 else 600)
     short = run()
     first = time.perf_counter()
     full = run()

@@ -1,19 +1,19 @@
-"""A year's total, against the `aggregate` package: python benchmarks/compound.py
+"""A year's total, against the `aggregate` package.
 
 Each side starts from the parameters and gives five quantiles. The peer is given the smallest grid on which they are
 within 0.1%, which it does not find for itself. Where no grid up to 2^18 is, it has its default of 2^16.
 """
 
-from harness import HEADER, race  # isort: skip
-
-import functools
 import logging
 
 import numpy as np
 from aggregate import Aggregate
+from checks import close
+from harness import race, rng
 
 import estimand as es
 
+logging.getLogger("aggregate").setLevel(logging.ERROR)
 LEVELS = np.array([0.1, 0.5, 0.9, 0.99, 0.995])
 LAYER = {"exp_attachment": 500, "exp_limit": 49_500, "sev_conditional": False}
 
@@ -52,7 +52,12 @@ def peer(arguments, log2):
     return total.q(LEVELS)
 
 
-def rows():
+def simulated(total, years):
+    counts = total.count.sample(years, rng).astype(int)
+    return [total.size.sample(count, rng).sum() for count in counts]
+
+
+def bench_quantiles():
     for build, arguments in CASES:
         ours, errors = build().quantile(LEVELS), {}
         for log2 in range(10, 19):
@@ -64,11 +69,13 @@ def rows():
         name = f"aggregate on 2^{log2} points" + f", {errors[log2]:.1%} out" * int(errors[log2] > 1e-3)
         total = build()
         work = f"{total.count:g} of {total.size:g}" + ", in a layer" * (total.limit is not None)
-        yield race(work, lambda build=build: build().quantile(LEVELS), {name: functools.partial(peer, arguments, log2)})
 
+        def is_right(found, theirs):
+            """Where the peer's grid is too coarse to judge by, simulated years are the judge."""
+            if errors[log2] < 1e-3:
+                return close(1e-3)(found, theirs)
+            years = min(20_000, int(2e7 / total.count.mean))
+            below = np.mean(simulated(total, years) <= found[:, None], axis=1)
+            return np.all(np.abs(below - LEVELS) < 5 * np.sqrt(LEVELS * (1 - LEVELS) / years))
 
-if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    print(HEADER)
-    for row in rows():
-        print(row.markdown(), flush=True)
+        yield race(work, lambda: build().quantile(LEVELS), {name: lambda: peer(arguments, log2)}, is_right)
