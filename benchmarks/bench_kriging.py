@@ -80,7 +80,7 @@ def bench_predictions():
     yield race("10 paths at 500 points from 2,000", ours, peers, lambda *paths: same_law(*map(whitened, paths)))
     (X, y), new = field(300, 0.3), rng.random((sized(20_000), 2))
     fit, flash = es.krige(X=X, y=y, kernel=K.Matern32(per_input=True)), by_gpflash(X, y)
-    ours, peers = lambda: fit.predictive(new).mean, {"gpflash": lambda: flash.predict(new)[0]}
+    ours, peers = lambda: fit.predictive(new).mean, {"gpflash": lambda: flash.predict(new).mean_post_vec}
     yield race(f"variances, {len(new):,} points from 300", ours, peers, close(atol=0.02))
 
 
