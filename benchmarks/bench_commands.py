@@ -142,7 +142,7 @@ def bench_long():
     command(f"regress {written(200, 'csv')} 'y ~ x + g' --save m.json")
     yield against("predict m.json {}", csv, "statsmodels", PREDICT, in_csv(["predicted", "low", "high"], close()))
     written(n // 10, "csv")
-    read = lambda rows: FileTable(str(FOLDER / f"{rows}.csv")).column("t")
+    read = lambda rows: FileTable(str(FOLDER / f"{rows}.csv")).column("t").values
     yield growth("reading a CSV column", read, n, lambda found: close()(found, pl.read_csv(FOLDER / csv)["t"]))
 
 

@@ -1,9 +1,12 @@
 """Kriging."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
+from accuracy import fields
 from checks import close, no_lower, same_law
-from harness import growth, memory, optional, race, rng, script, sized
+from harness import growth, memory, optional, race, rng, script, sized, sizes
 from scipy import optimize
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
@@ -12,15 +15,7 @@ import estimand as es
 celerite2, gpboost, gpflash = map(optional, ["celerite2", "gpboost", "gpflash"])
 K, NOISE = es.kernels, 0.3
 as_likely, same = no_lower(1e-4), close(1e-5, 1e-6)
-
-
-def field(n, lengthscale=0.1, width=2, noise=NOISE):
-    """A Matern 3/2 process on the unit cube, drawn by random waves, with noise."""
-    X = rng.random((n, width))
-    waves = rng.normal(size=(width, 400)) / np.sqrt(rng.chisquare(3, 400) / 3) / lengthscale
-    phases = rng.uniform(0, 2 * np.pi, 400)
-    sums = [np.cos((block @ waves + phases).astype("f4")).sum(axis=1) for block in np.array_split(X, n // 2000 + 1)]
-    return X, 5 + np.concatenate(sums) * np.sqrt(2 / 400) + noise * rng.normal(size=n)
+field = partial(fields.field, noise=NOISE, seed=rng)
 
 
 def by_gpflash(X, y, kernel="Matern32"):
@@ -103,6 +98,38 @@ def bench_vecchia():
 
         predicts_as_well = lambda *found: no_lower(0.005)(*map(score, found))
         yield race(f"fit {n:,} x {width}, predict {n // 4:,}", ours, {"GPBoost": peer}, predicts_as_well)
+
+
+def bench_families():
+    """Without a nugget, as GPBoost has none. Its own likelihood judges both estimates."""
+    for n in sizes(300, 2000, 20_000):
+        X, f = field(n, noise=0.0)
+        for name, family, y in (
+            ("poisson", es.Poisson(), 1.0 * rng.poisson(np.exp(f - 4.5))),
+            ("bernoulli_logit", es.Bernoulli(), 1.0 * (rng.random(n) < 1 / (1 + np.exp(1.5 * (5 - f))))),
+        ):
+
+            def model(is_exact):
+                shape = {"cov_function": "matern", "cov_fct_shape": 1.5}
+                return gpboost.GPModel(
+                    gp_coords=X, likelihood=name, gp_approx="none" if is_exact else "vecchia", **shape
+                )
+
+            def ours():
+                found = es.krige(X=X, y=y, family=family, kernel=K.Matern32(), noise_variance=0).params
+                return np.array([found["variance"], found["lengthscale"]]), found["mean"]
+
+            def peer():
+                fitted = model(n < 1000).fit(y=y, X=np.ones((n, 1)))
+                return fitted.get_cov_pars().values[0], fitted.get_coef().values[0, 0]
+
+            def as_good(*estimates):
+                judge = model(n <= 2000)
+                logliks = (-judge.neg_log_likelihood(kernel, y, np.full(n, mean)) for kernel, mean in estimates)
+                # Where the judge is itself approximate and random, it favours its own peak.
+                return no_lower(1e-4 if n < 1000 else 0.02 if n <= 2000 else 0.5)(*logliks)
+
+            yield race(f"{type(family).__name__} field, {n:,} sites", ours, {"GPBoost": peer}, as_good)
 
 
 def by_celerite(t, y):

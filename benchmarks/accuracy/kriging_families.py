@@ -1,9 +1,12 @@
-"""The coverage of 95% intervals from kriging with a family: python benchmarks/kriging_families.py [DATA SETS]"""
+"""The coverage of 95% intervals from kriging with a family.
+
+python benchmarks/accuracy/kriging_families.py [DATA SETS]
+"""
 
 import sys
 
 import numpy as np
-from bench_kriging import field
+from fields import field
 from scipy.special import expit
 
 import estimand as es
