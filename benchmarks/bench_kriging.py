@@ -35,7 +35,7 @@ def bench_exact():
         (900, 2, "Matern52"),
         (3000, 2, "Matern32"),
     ):
-        (X, y), kernel = field(sized(n), 0.3 if n < 1000 else 0.1, width), getattr(K, name)(per_input=True)
+        (X, y), kernel = field(sized(n), 0.3 if n < 1000 else 0.1, width=width), getattr(K, name)(per_input=True)
         peers = {"gpflash": lambda: by_gpflash(X, y, name).mll()}
         yield race(f"{name}, {len(X):,} x {width}", lambda: es.krige(X=X, y=y, kernel=kernel).loglik, peers, as_likely)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def field(n, lengthscale=0.1, width=2, *, noise, seed):
+def field(n, lengthscale=0.1, noise=0.3, width=2, seed=0):
     """A Matern 3/2 process on the unit cube, drawn by random waves, with noise."""
     rng = np.random.default_rng(seed)
     X = rng.random((n, width))
