@@ -43,4 +43,4 @@ nav:
   - Covariates: [regression.md, hierarchical.md, kriging.md]
   - Scale: [groups.md, streams.md, large-data.md]
   - Tools: [command.md, questions.md, sheets.md, files.md, pictures.md, saving.md, export.md, scikit-learn.md]
-  - Reference: [features.md, api.md, methods.md, speed.md, architecture.md]
+  - Reference: [features.md, api.md, methods.md, speed.md, accuracy.md, architecture.md]
