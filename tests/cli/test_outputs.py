@@ -144,3 +144,12 @@ def test_ctrl_c_ends_a_wait_for_rows():
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (-signal.SIGINT, b"")
     assert not list(Path("tmp").iterdir())
+
+
+def test_a_report_says_how_the_file_was_read_and_names_its_lines(estimand):
+    Path("d.csv").write_text("hours,status\n" + "".join(f"{t},{'FS'[t > 7]}\n" for t in [2, 3, 5, 4, 6, 7, 9, 9]))
+    estimand("fit d.csv hours --observed status --family weibull --report r.html")
+    assert "In status, read F as exact (6) and S as censored (2)." in Path("r.html").read_text("utf-8")
+    Path("d.csv").write_text("x\n3\n5\n-1\n4\n8\n6\n2\n")
+    estimand("fit d.csv --family normal --family gamma --report r.html")
+    assert "line 4 is -1" in Path("r.html").read_text("utf-8")

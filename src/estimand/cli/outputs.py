@@ -91,7 +91,7 @@ class Output:
             tell(f"no installed font has {letters:.20}, so {path} shows boxes; install one, such as Noto Sans CJK")
         plt.close(figure)
 
-    def _write_files(self, shown: Shown, column: str | None) -> None:
+    def _write_files(self, shown: Shown, column: str | None, **about_file: Any) -> None:
         if self.save and save(shown.best, self.save):
             # A life table lists the values too.
             is_listed = isinstance(getattr(shown.best, "model", None), Empirical)
@@ -102,7 +102,7 @@ class Output:
         if self.report:
             parts = shown.report_parts()
             parts = parts if isinstance(parts, Mapping) else [*parts, *parts_of_tests(shown.tests)]
-            shown.result.report(self.report, column, parts, **shown.marks)
+            shown.result.report(self.report, column, parts, **shown.marks, **about_file)
 
     def show(
         self,
@@ -150,7 +150,7 @@ class Output:
             record = shown.record() | record_of_tests(shown.tests) | record_of_exports(shown.exports)
             record |= {key: worded(record[key]) for key in ("skipped", "failed", "verdict") if key in record}
             after = {"column": column, "file_notes": notes, "python": python}
-            self._write_files(shown, column)
+            self._write_files(shown, column, file_notes=notes, reword=worded)
             return json_text(context | record | {key: value for key, value in after.items() if value is not None})
         blocks = [
             as_text(notes or []),
@@ -160,7 +160,7 @@ class Output:
             as_text(parts_of_tests(shown.tests)),
             text_of_exports(shown.exports) or (python and f"In Python, after `import estimand as es`:\n{python}"),
         ]
-        self._write_files(shown, column)
+        self._write_files(shown, column, file_notes=notes, reword=worded)
         return "\n\n".join(filter(None, blocks))
 
 
@@ -170,10 +170,10 @@ class GroupedOutput(Output):
 
     table: Annotated[Path | None, option("FILE.xlsx", "Write a row for each group or column; or as CSV.")] = None
 
-    def _write_files(self, shown: Any, column: str | None) -> None:
+    def _write_files(self, shown: Any, column: str | None, **about_file: Any) -> None:
         if self.table:
             shown.write_table(self.table)
-        super()._write_files(shown, column)
+        super()._write_files(shown, column, **about_file)
 
 
 def tell_of_rows(path: Path, advice: str) -> None:

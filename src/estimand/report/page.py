@@ -4,7 +4,7 @@ import base64
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import resources
@@ -25,7 +25,7 @@ from estimand.report.plots.bands import LEVEL
 from estimand.report.plots.rendering import as_svg
 from estimand.report.text import as_html, printable
 from estimand.results.ranking import Ranking
-from estimand.results.result import Estimate, Part, Result, Table, parts_of
+from estimand.results.result import Estimate, Heading, Part, Result, Table, parts_of
 from estimand.results.shown_level import showing_level
 
 _SIZE = (5.4, 3.9)
@@ -116,18 +116,27 @@ def _narrowed(table: Table) -> Iterator[Table]:
         yield Table(columns, rows)
 
 
-def _as_html(items: Iterable[Part | Result], heading: str = "h2") -> str:
+def _reworded(part: Part, reword: Callable[[str], str]) -> Part:
+    """Of a table only the reasons, since its other cells may be users' labels."""
+    if isinstance(part, Table) and part.columns[-1] == "reason":
+        return Table(part.columns, [[*row[:-1], reword(str(row[-1]))] for row in part.rows])
+    return reword(_POINTERS.sub("", part)) if isinstance(part, str) else part
+
+
+def _as_html(items: Iterable[Part | Result], reword: Callable[[str], str], heading: str = "h2") -> str:
     parts = [part for item in items for part in (parts_of(item) if isinstance(item, Result) else [item])]
     parts = [own for part in parts for own in (_narrowed(part) if isinstance(part, Table) else [part])]
-    return as_html([_POINTERS.sub("", part) if isinstance(part, str) else part for part in parts], heading)
+    return as_html([_reworded(part, reword) for part in parts], heading)
 
 
-def _sections(groups: Any, added: Mapping[Any, Any], level: float, options: dict[str, Any]) -> Iterator[Section]:
+def _sections(
+    groups: Any, added: Mapping[Any, Any], level: float, reword: Callable[[str], str], options: dict[str, Any]
+) -> Iterator[Section]:
     for place, key in enumerate(islice(groups, _MOST_SECTIONS)):
         if isinstance(own := groups[key], Estimate):  # its row in the table says it all
             return
         found = opening(own, level)
-        words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], "h4")
+        words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], reword, "h4")
         drawn = list(islice(_pictures(own, options), int(place < _MOST_PICTURED)))
         name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         yield Section(printable(name), printable(found.headline), found.tone, words, drawn)
@@ -139,23 +148,32 @@ def _caps(n_groups: int) -> str:
 
 
 def write_report(
-    result: Any, path: PathLike, title: str | None = None, parts: Any = (), level: float = LEVEL, **options: Any
+    result: Any,
+    path: PathLike,
+    title: str | None = None,
+    parts: Any = (),
+    level: float = LEVEL,
+    *,
+    file_notes: Sequence[str] = (),
+    reword: Callable[[str], str] = str,
+    **options: Any,
 ) -> None:
-    """See `Result.report`."""
+    """See `Result.report`. The command adds how it read its file, and rewords rows as that file's lines."""
     by_group, parts = (parts, ()) if isinstance(parts, Mapping) else ({}, parts)
     options |= {"level": level} if level != LEVEL else {}  # pictures have their own defaults, such as no band
     with np.errstate(all="ignore"), showing_level(level):
         found, drawn = findings(result, level), list(_pictures(result, options))
-        sections = list(_sections(result, by_group, level, options)) if isinstance(result, Mapping) else []
+        sections = list(_sections(result, by_group, level, reword, options)) if isinstance(result, Mapping) else []
+    reading = [Heading("How the file was read"), *file_notes] if file_notes else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     page = template.render(
         title=title and printable(title),
         headline=printable(found.headline),
         tone=found.tone,
-        verdict=_as_html(found.parts),
-        answers=_as_html(parts),
-        details=_as_html(found.details or []),
+        verdict=_as_html(found.parts, reword),
+        answers=_as_html(parts, reword),
+        details=_as_html(found.details or [], reword) + as_html(reading),
         pictures=drawn,
         sections=sections,
         caps=sections and _caps(len(result)),
