@@ -250,6 +250,33 @@ def test_jeffreys_prior_on_one_proportion_is_a_beta():
     assert special.expit(post.interval()["Intercept"]) == pytest.approx(exact.interval(0.95), abs=1e-3)
 
 
+def test_jeffreys_prior_for_all_the_others_gives_separated_rows_a_posterior():
+    def log_joint(slope):
+        p = special.expit(slope * X)
+        return special.log_expit(slope * np.abs(X)).sum(-1) + np.log((p * (1 - p)) @ X**2) / 2
+
+    slopes = np.geomspace(0.1, 3000, 4000)
+    with np.errstate(divide="ignore"):
+        shares = np.cumsum(special.softmax(log_joint(slopes[:, None]) + np.log(slopes)))
+    post = es.posterior("apart ~ 0 + x", ROWS, es.Bernoulli(), prior={"*": "jeffreys"})
+    assert post.params["x"].median == pytest.approx(np.interp(0.5, shares, slopes), rel=0.01)
+
+
+def test_each_group_has_the_posterior_of_its_own_rows(tmp_path):
+    rows = ROWS.assign(n=X, key=np.r_[["few"], np.where(ROWS.twice == 1, "a", "b")[1:-1], [None]])
+    groups = es.posterior("y ~ n", rows, by="key")
+    groups.save(path := tmp_path / "groups.json")
+    assert (list(groups), list(groups.failed), groups.n_missing) == (["a", "b"], ["few"], 1)
+    for key in groups:
+        own = rows[rows.key == key]
+        line = stats.linregress(own.n, own.y)
+        exact = stats.t(len(own) - 2, line.slope, line.stderr)
+        for found in (groups, es.load(path)):
+            shown = found.to_frame().loc[key, ["n", "n_estimate", "n_estimate_low", "n_estimate_high"]]
+            assert list(shown) == pytest.approx([len(own), line.slope, *exact.interval(0.95)], abs=0.01 * line.stderr)
+            assert found[key].predict({"n": [0.0]}) == pytest.approx(line.intercept, abs=0.01)
+
+
 def test_kriging_against_the_marginal_normal():
     t, at = np.linspace(0, 6, 15), 2.1
     y = 3 + np.sin(t) + np.random.default_rng(0).normal(0, 0.2, 15)
@@ -281,7 +308,7 @@ def test_kriging_against_the_marginal_normal():
         (es.Poisson(), {"prior": {"x": 3}}, ValueError, "must be a distribution"),
         (es.Poisson(), {"prior": {"x": es.Poisson(2)}}, ValueError, "continuous"),
         (es.Poisson(), {"draws": 10}, ValueError, "at least 400"),
-        (es.Poisson(), {"by": "g"}, TypeError, "groups as terms"),
+        (es.Poisson(), {"exposure": "z"}, TypeError, "offset"),
     ],
 )
 def test_what_cannot_be_done_says_why(family, options, error, words):

@@ -16,7 +16,6 @@ from estimand.families.family import Family
 from estimand.families.symmetric import StudentT
 from estimand.methods.hierarchical.components import CORRELATION, Components
 from estimand.methods.hierarchical.joint import Grouped, JointLayout
-from estimand.methods.hierarchical.solve import solve_hierarchical
 from estimand.methods.hierarchical.standardised import Stage, covariance_factor
 from estimand.methods.regression.coefficient_priors import RegressionPriors
 from estimand.methods.regression.posterior import RegressionPosteriorModel, RegressionTarget
@@ -214,9 +213,6 @@ class JointPosteriorModel(RegressionPosteriorModel):
 
     def labels(self, name: str) -> Sequence[Any] | None:
         return next((group.effect.levels for group in self.layout.groups if name in group.names), None)
-
-    def _solved(self, model: Any, designs: Any, response: Any, prior: Any) -> Any:
-        return solve_hierarchical(model, designs, response, False, prior=prior)
 
     def _mean_squares(self) -> Array:
         """Of each penalised column, over the rows."""

@@ -7,12 +7,20 @@ from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
-from estimand.methods.regression.regress import fit_rows, prepared_rows
+from estimand.methods.regression.regress import prepared_rows
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.search import SeparationError
 
 METHODS = ("reml", "ml")
+
+
+def kind_for(designs: list[Design]) -> type[Regression]:
+    if not any(design.penalised for design in designs):
+        return Regression
+    from estimand.methods.hierarchical.result import HierarchicalRegression
+
+    return HierarchicalRegression
 
 
 def fit_regression(
@@ -30,15 +38,14 @@ def fit_regression(
 def fit_prepared(
     model: RegressionModel, inputs: Inputs, designs: list[Design], response: Response, prior: Any, method: str | None
 ) -> Regression:
-    if not any(design.penalised for design in designs):
+    if (kind := kind_for(designs)) is Regression:
         if method not in (None, "ml"):
             raise ValueError('method="reml" is for a formula with random effects or smooths, and this has none')
-        return fit_rows(model, inputs, designs, response, prior)
+        return Regression.of_rows(model, inputs, designs, response, prior)
     if prior is not None or model.form.priors:
         raise ValueError(
             "random effects and smooths learn their priors from the data, and only es.posterior takes others"
         )
-    from estimand.methods.hierarchical.result import HierarchicalRegression
     from estimand.methods.hierarchical.solve import solve_hierarchical
 
     try:
@@ -54,4 +61,4 @@ def fit_prepared(
         except EstimationError:
             raise error from None
         found.lacks_reml = True
-    return HierarchicalRegression(found, inputs, None)
+    return kind(found, inputs, None)

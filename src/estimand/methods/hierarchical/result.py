@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from estimand.data.design import Design
 from estimand.families.constraints import Constraint, real
 from estimand.methods.hierarchical.at import FittedWithEffects
 from estimand.methods.hierarchical.covariance import PRECISE, shifts_of
@@ -15,6 +16,8 @@ from estimand.methods.hierarchical.local import BySatterthwaite, Local
 from estimand.methods.hierarchical.profile import furthest
 from estimand.methods.hierarchical.solution import HierarchicalSolution
 from estimand.methods.hierarchical.solve import solve_hierarchical
+from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.prediction import Prediction
 from estimand.methods.regression.recorded import observations
@@ -66,6 +69,13 @@ class HierarchicalRegression(BySatterthwaite, Regression):
     _fitted_kind = FittedWithEffects
     has_penalised_terms = True
     _wider_errors = "a random effect for each row"
+
+    @staticmethod
+    def of_rows(
+        model: RegressionModel, inputs: Inputs, designs: Sequence[Design], response: Response, prior: Any
+    ) -> "HierarchicalRegression":
+        """By maximum likelihood, since REML takes no prior."""
+        return HierarchicalRegression(solve_hierarchical(model, designs, response, False, prior=prior), inputs, prior)
 
     @property
     def restricted_loglik(self) -> float | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.data.columns import refuse_first
+from estimand.data.design import Design
 from estimand.families.base import Distribution, Spelling
 from estimand.families.family import Family
 from estimand.families.glm import Shortcut
@@ -174,6 +175,11 @@ class RegressionModel(NamedTuple):
             return [f"{level}~" for level in self.held["levels"][1:]]
         named = [f"{self.labels[name]}~" for name in self.form.links]
         return named if len(self.form.mains) > 1 else ["", *named[1:]]
+
+    def named_designs(self, designs: Sequence[Design]) -> list[tuple[str, Design]]:
+        """Each predictor's prefix and design. The first few may share the main design."""
+        shared = len(self.prefixes) - len(designs)
+        return list(zip(self.prefixes, [designs[0]] * shared + [*designs], strict=True))
 
     def check_ranges(self, etas: Sequence[Value]) -> None:
         """A link such as the identity can take a parameter where the family has no member."""

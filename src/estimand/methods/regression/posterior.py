@@ -16,9 +16,8 @@ from estimand.methods.mixture.labels import Relabelling
 from estimand.methods.regression.coefficient_priors import GivenPriors, RegressionPriors
 from estimand.methods.regression.drawn import DrawnRows, FittedObservations, PointLayout
 from estimand.methods.regression.mixtures import rival_estimates
-from estimand.methods.regression.posterior_start import starting_priors
+from estimand.methods.regression.posterior_start import starting_fit
 from estimand.methods.regression.priors import JEFFREYS
-from estimand.methods.regression.solve import solve
 from estimand.model.stated import StatedPriors
 from estimand.numerics.hamiltonian import Gradient
 from estimand.numerics.peaks import Mode, climb_by_gradient, find_modes, heaviest
@@ -216,12 +215,8 @@ class RegressionPosteriorModel(PosteriorModel):
         fit.check_in_memory("a posterior")
         if not (fit.dropped and any(map(given.is_proper, [*fit.coef, *fit.dropped]))):
             return fit
-        rows = fit.solution.asked, fit.solution.designs, fit.solution.given
-        wide = starting_priors(*rows, given)
-        return type(fit)(self._solved(*rows, wide), fit.inputs, wide).of_column(fit.column)
-
-    def _solved(self, model: Any, designs: Any, response: Any, prior: Any) -> Any:
-        return solve(model, designs, response, prior)
+        rows = fit.solution.asked, fit.inputs, fit.solution.designs, fit.solution.given
+        return starting_fit(type(fit), *rows, given).of_column(fit.column)
 
     def target(self, prior: Any, own: Any = None) -> tuple[Target, StatedPriors]:
         priors, form = self._priors(prior, own), self.layout.form

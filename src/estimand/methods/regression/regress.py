@@ -1,19 +1,13 @@
 """Read the rows of a regression, and fit it."""
 
-from contextlib import nullcontext
 from typing import Any
 
 from estimand.data.arguments import Arguments, Pieces
 from estimand.data.design import Design
-from estimand.data.weights import is_sampled
 from estimand.families.normal import Normal
-from estimand.methods.regression.basis import THREADED
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import Response, recording
-from estimand.methods.regression.result import Regression
-from estimand.methods.regression.solve import solve
-from estimand.numerics.blas_threads import one_blas_thread
 
 NORMAL = RegressionModel.of(Normal(), None)
 
@@ -71,11 +65,3 @@ def prepared_rows(
             raise TypeError("a Categorical regression takes no offset, since each level has its own predictor")
         model = model._replace(held={"levels": inputs.levels})
     return model, inputs, designs, response
-
-
-def fit_rows(
-    model: RegressionModel, inputs: Inputs, designs: list[Design], response: Response, prior: Any
-) -> Regression:
-    with one_blas_thread() if len(response.y) * len(designs[0].names) >= THREADED else nullcontext():
-        fit = Regression(solve(model, designs, response, prior), inputs, prior)
-        return fit.robust("HC1") if is_sampled(fit.weighting) and not fit.has_prior else fit

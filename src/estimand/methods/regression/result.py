@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
@@ -12,6 +13,7 @@ from scipy import special
 
 from estimand.data.arguments import by_pieces
 from estimand.data.censoring import Censoring
+from estimand.data.design import Design
 from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
@@ -22,12 +24,12 @@ from estimand.families.flat import nested
 from estimand.families.mixture import likeliest, normalised
 from estimand.methods.regression import diagnostics
 from estimand.methods.regression.at import Fitted
-from estimand.methods.regression.basis import is_small
+from estimand.methods.regression.basis import THREADED, is_small
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.inputs import Inputs, NewRows
 from estimand.methods.regression.joint import calibration_of, constant_nodes, is_small_and_regular, joined, lacks_others
+from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
-from estimand.methods.regression.priors import JEFFREYS
 from estimand.methods.regression.recorded import (
     normal_scores,
     observations,
@@ -108,6 +110,14 @@ class Regression(Fit):
         self.n, self.n_missing, self.df = solution.response.n, inputs.n_missing, solution.df
         self.deviance, self.iterations, self.method = solution.deviance, solution.iterations, solution.method
         self.model, self.weighting, self.limit_note = solution.asked.family, inputs.weighting, solution.limit
+
+    @staticmethod
+    def of_rows(
+        model: RegressionModel, inputs: Inputs, designs: Sequence[Design], response: Response, prior: Any
+    ) -> "Regression":
+        with one_blas_thread() if len(response.y) * len(designs[0].names) >= THREADED else nullcontext():
+            fit = Regression(solve(model, designs, response, prior), inputs, prior)
+            return fit.robust("HC1") if is_sampled(fit.weighting) and not fit.has_prior else fit
 
     @cached_property
     def censoring(self) -> Censoring | None:
@@ -319,7 +329,7 @@ class Regression(Fit):
 
     def _profile_surface(self, solution: RegressionSolution, subject_at: Callable[[Array], Any]) -> Surface:
         # Where the classes are separated, Jeffreys' prior alone shapes the region, which then branches.
-        objective, may_branch = diagnostics.target(solution, self.prior), self.prior == JEFFREYS
+        objective, may_branch = diagnostics.target(solution, self.prior), isinstance(self.prior, str)
         return standardised_surface(subject_at, solution.point, solution.model_cov, self.n, objective, may_branch)
 
     def _profile_sandwich(self, solution: RegressionSolution, surface: Surface) -> Sandwich | None:

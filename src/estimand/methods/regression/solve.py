@@ -162,8 +162,7 @@ def _solve_other(
 
 
 def _priors(model: RegressionModel, designs: Sequence[Design], prior: Any) -> Priors:
-    shared = len(model.prefixes) - len(designs)
-    named = zip(model.prefixes, [designs[0]] * shared + [*designs], strict=True)
+    named = model.named_designs(designs)
     return Priors(prior).check([prefix + name for prefix, design in named for name in design.names])
 
 

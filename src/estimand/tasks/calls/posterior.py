@@ -60,6 +60,15 @@ def posterior(
     data: Any,
     family: Distribution | type[Distribution] | None = None,
     *,
+    by: Keys,
+    **options: Unpack[PosteriorOptions],
+) -> "Groups[ConditionalPosterior]": ...
+@overload
+def posterior(
+    model: str,
+    data: Any,
+    family: Distribution | type[Distribution] | None = None,
+    *,
     by: NoKeys = ...,
     **options: Unpack[PosteriorOptions],
 ) -> "ConditionalPosterior": ...
@@ -98,7 +107,8 @@ def posterior(
         truncated: `(low, high)`, outside which values could not have been recorded.
         resolution: The step that the data was rounded to.
         exposure: For a Poisson, the time or size over which each count was taken.
-        by: A key for each row. The result then maps each key to its group's posterior.
+        by: A key for each row, or with a formula the names of columns. The result then maps each key to its group's
+            posterior.
         draws: The least effective number of draws, where the posterior is sampled. By default, from 1,000 to 60,000,
             as their cost allows.
         seed: For other draws. Without one they repeat.
@@ -121,11 +131,11 @@ def posterior(
     of_formula = {"y": y, "link": link, "offset": offset, "trials": trials, "context": context}
     of_formula["precision_weights"] = precision_weights
     if isinstance(model, str) and "~" in model:
-        if exposure is not None or by is not None:
-            raise TypeError("with a formula, write exposure as offset(log(exposure)), and groups as terms of it")
+        if exposure is not None:
+            raise TypeError("with a formula, write exposure as offset(log(exposure))")
         from estimand.tasks.calls.regression_posterior import posterior_of_formula
 
-        return posterior_of_formula(model, data, family, prior, effort, options | of_formula)
+        return posterior_of_formula(model, data, family, prior, by, effort, options | of_formula)
     if given := [name for name, value in ({"family": family} | of_formula).items() if value is not None]:
         raise TypeError(f"posterior takes {given[0]}= only with a formula")
     options["exposure"] = exposure

@@ -1,4 +1,4 @@
-"""`by=`: a regression or a curve for each group of rows."""
+"""`by=`: a regression, a curve or a regression's posterior for each group of rows."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.methods.regression.result import Regression
 from estimand.numerics.types import Array
 from estimand.tasks.groups.result import Groups, one_by_one
+from estimand.tasks.groups.tables import PosteriorTable
 
 _SCORES = ("loglik", "aic", "bic")
 
@@ -39,16 +40,26 @@ class RegressionGroups(Groups[Regression]):
         return found
 
 
-def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Regression], n_missing: int) -> Any:
-    results: dict[int, Regression] = {}
-    errors = one_by_one(range(len(keys)), fit_group, results.__setitem__)
+def _each(count: int, fit_group: Callable[[int], Any]) -> tuple[dict[int, Any], dict[int, Exception]]:
+    results: dict[int, Any] = {}
+    errors = one_by_one(range(count), fit_group, results.__setitem__)
     if not results and len(set(map(str, errors.values()))) == 1 and isinstance(errors[0], DataError):
         raise errors[0]  # such as a misspelt column, which is no one group's fault
+    return results, errors
+
+
+def _column(name: str) -> str:
+    """A coefficient may have the name of one of the table's own columns."""
+    return name + "_estimate" * (name in ("n", "n_missing", "error", *_SCORES))
+
+
+def _groups(title: str, keys: Any, key_columns: Any, fit_group: Callable[[int], Regression], n_missing: int) -> Any:
+    results, errors = _each(len(keys), fit_group)
     table: dict[str, Array] = defaultdict(lambda: np.full(len(keys), np.nan), n=np.full(len(keys), np.nan))
     for index, fit in results.items():
         table["n"][index], table["n_missing"][index] = fit.n, fit.n_missing
         for name, (value, error) in fit.estimates_with_errors().items():
-            name += "_estimate" * (name in ("n", "n_missing", "error", *_SCORES))
+            name = _column(name)
             table[name][index], table[f"{name}_stderr"][index] = value, error
     for name in _SCORES:
         table[name][list(results)] = [getattr(fit, name) for fit in results.values()]
@@ -60,5 +71,19 @@ def fit_groups(title: str, fit: Callable[[Any], Any], given: Arguments, by: Any)
     """`fit` takes each group's rows, as `Arguments` or as `Pieces` of them."""
     split = split_by(given, by)
     groups = _groups(f"{title}, fitted to", split.keys, split.columns, partial(split.apply, fit), split.n_missing)
+    groups.grouping = split.grouping
+    return groups
+
+
+def posterior_groups(family: Any, posterior_of: Callable[[Any], Any], given: Arguments, by: Any) -> Groups[Any]:
+    """The table leaves out the random effects, whose levels differ from group to group."""
+    split = split_by(given, by)
+    results, errors = _each(len(split.keys), partial(split.apply, posterior_of))
+    table = PosteriorTable(family, np.full(len(split.keys), np.nan))
+    for index, found in results.items():
+        table["n"][index] = found.n
+        table.put_marginals(index, {_column(name): own for name, own in found.params.items() if not np.ndim(own.mean)})
+    title = f"The posterior of a {type(family).__name__} regression in"
+    groups = Groups(title, split.keys, split.columns, table.finished(), errors, results.__getitem__, split.n_missing)
     groups.grouping = split.grouping
     return groups
