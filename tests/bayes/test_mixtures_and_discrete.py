@@ -29,7 +29,7 @@ def on_a_grid(centres=(0, 0)):
 @pytest.mark.parametrize("by_chains", [False, True])
 def test_two_components_that_swap_places(by_chains, monkeypatch):
     if by_chains:
-        monkeypatch.setattr("estimand.bayes.ladder.importance_sampling", lambda *_: None)
+        monkeypatch.setattr("estimand.bayes.integration.importance_sampling", lambda *_: None)
     share, a, b, weights, evidence = on_a_grid()
     post = es.posterior(es.Mixture(es.Normal(PLACE, 1), es.Dirichlet([2, 2])), TWO, draws=30_000)
     expected = [

@@ -187,7 +187,7 @@ def test_the_eight_schools(by_chains, monkeypatch):
     logs += stats.norm.logpdf(mean, 0, 5) + stats.halfcauchy.logpdf(spread, scale=5) + log_sd
     weights = special.softmax(logs)
     if by_chains:
-        monkeypatch.setattr("estimand.bayes.ladder.importance_sampling", lambda *_: None)
+        monkeypatch.setattr("estimand.bayes.integration.importance_sampling", lambda *_: None)
     schools = {"y": y, "school": list("ABCDEFGH"), "precision": errors**-2}
     fit = es.regress("y ~ (1 | school)", schools, es.Normal(sd=1), precision_weights="precision")
     post = fit.posterior({"Intercept": es.Normal(0, 5), "sd(Intercept | school)": es.Cauchy(0, 5)}, draws=20_000)

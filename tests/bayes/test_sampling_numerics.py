@@ -7,7 +7,7 @@ from scipy import signal, special, stats
 import estimand as es
 from estimand.bayes.effort import Effort
 from estimand.bayes.importance import importance_sampling
-from estimand.bayes.ladder import integrate
+from estimand.bayes.integration import integrate
 from estimand.engine.target import Target
 from estimand.families.constraints import real
 from estimand.model.chart import Chart
@@ -86,7 +86,7 @@ def test_chains_follow_a_bent_density_and_repeat(monkeypatch):
         first, rest = points[:, 0], points[:, 1:]
         return stats.norm.logpdf(first) - np.sum((rest - first[:, None] ** 2) ** 2, axis=1) / 2
 
-    monkeypatch.setattr("estimand.bayes.ladder.importance_sampling", lambda *_: None)
+    monkeypatch.setattr("estimand.bayes.integration.importance_sampling", lambda *_: None)
     found, again = (integrate(Known(bent, 6, np.zeros(6)), Effort(400, 3)) for _ in range(2))
     assert found.method == "Hamiltonian Monte Carlo"
     assert found.diagnostics["r_hat"] < 1.01
@@ -108,7 +108,7 @@ def test_chains_in_different_peaks_are_an_error(monkeypatch):
     def apart(points):
         return special.logsumexp([-np.sum((points - centre) ** 2, axis=1) / 2 for centre in (0, 40)], axis=0)
 
-    monkeypatch.setattr("estimand.bayes.ladder.importance_sampling", lambda *_: None)
+    monkeypatch.setattr("estimand.bayes.integration.importance_sampling", lambda *_: None)
     with pytest.raises(es.EstimationError, match=r"chains disagree about [ab] \(R-hat"):
         integrate(Known(apart, 2, np.zeros(2), np.full(2, 40.0)), Effort())
 
@@ -118,6 +118,6 @@ def test_a_cliff_is_an_error(monkeypatch):
     def cut(points):
         return np.where(points[:, 0] > 0.5, -np.inf, -np.sum(points**2, axis=1) / 2)
 
-    monkeypatch.setattr("estimand.bayes.ladder.importance_sampling", lambda *_: None)
+    monkeypatch.setattr("estimand.bayes.integration.importance_sampling", lambda *_: None)
     with pytest.raises(es.EstimationError, match="diverge"):
         integrate(Known(cut, 2, np.zeros(2)), Effort())

@@ -1,6 +1,5 @@
 """The posterior of a univariate family with any priors: where none is conjugate."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.draws import WeightedDraws
-from estimand.bayes.far_tails import check_flat, check_ridges, tail_powers
-from estimand.bayes.grid import NEGLIGIBLE_WEIGHT, EndlessError, Grid
-from estimand.bayes.ladder import Integration, integrate
+from estimand.bayes.errors import improper
+from estimand.bayes.far_tails import can_leave_the_window, check_flat, check_ridges, tail_powers, truncated_weights
+from estimand.bayes.grid import NEGLIGIBLE_WEIGHT
+from estimand.bayes.numerical import Numerical
 from estimand.bayes.reading import read_batch
-from estimand.bayes.result import Posterior, even_points, improper
-from estimand.bayes.target import FamilyTarget, Space, can_leave_the_window, truncated_weights
+from estimand.bayes.result import Posterior
+from estimand.bayes.space import PriorSpace
+from estimand.bayes.target import FamilyTarget
 from estimand.data.evidence import starting_points
 from estimand.data.rows import Term
 from estimand.data.sample import Sample
@@ -23,8 +24,6 @@ from estimand.engine.focus import MOST_REFINEMENTS
 from estimand.engine.likelihood import UNSEEN_LOGLIK, Problem
 from estimand.engine.stacked_likelihood import StackedLikelihood, Terms, merged
 from estimand.engine.starts import informed_starts, trial_starts
-from estimand.engine.target import Target
-from estimand.errors import EstimationError
 from estimand.families.family import Family
 from estimand.families.tabulated import Averaged, Members
 from estimand.model.holes import own_name
@@ -36,67 +35,6 @@ _MOST_MEMBERS = 1 << 16
 _PRIOR_QUANTILES = np.array([0.001, 0.05, 0.25, 0.5, 0.75, 0.95, 0.999])
 # Rows that hold this share of the weight are all of them, but for rounding.
 _ALL_ROWS = 1 - 1e-9
-
-
-class Numerical(Posterior):
-    """What the numerical posteriors share. `diagnostics` has the checks that the integration passed."""
-
-    exact = False
-    rule: Grid | WeightedDraws
-
-    def __init__(self, model: Any, prior: Any) -> None:
-        self.model, self.prior, self.n, self.n_missing = model, prior, 0.0, 0
-
-    def _values(self, points: Array) -> dict[str, Array]:
-        raise NotImplementedError
-
-    def _integrate_prior(self) -> None:
-        raise NotImplementedError
-
-    def _skip(self, missing: int) -> Posterior:
-        found = copy.copy(self)
-        found.n_missing += missing
-        if not self.n:
-            found._integrate_prior()
-        return found
-
-    def _endless(self) -> EstimationError:
-        if isinstance(self.prior, str):
-            return improper("its mass does not fall off as the parameters run to the ends of their ranges")
-        return EstimationError("the posterior has mass beyond the range of floating-point numbers; use a tighter prior")
-
-    def _checked(self, modes: list[Mode]) -> list[Mode]:
-        if not modes:
-            raise EstimationError("no parameters that the prior allows were found to give every row a chance")
-        if not np.isfinite(modes[0].log_mass) or (isinstance(self.prior, str) and not modes[0].converged):
-            raise self._endless()
-        if np.spacing(abs(modes[0].value)) > 4 * UNSEEN_LOGLIK:
-            raise EstimationError(
-                f"the log posterior is {modes[0].value:.2g} at best, so rounding hides its shape; "
-                "check that the priors and held values are in the units of the data"
-            )
-        return modes
-
-    def _integrated(self, target: Target) -> Integration:
-        try:
-            found = integrate(target, self.effort, self.has_evidence)
-        except EndlessError:
-            raise self._endless() from None
-        self.rule, self.method, self.log_normaliser, self.diagnostics, self.notes, *_ = found
-        return found
-
-    def chain_draws(self) -> dict[str, Array] | None:
-        return self._values(self.rule.points) if "chains" in self.diagnostics else None
-
-    @property
-    def distinct_draws(self) -> float:
-        return len(self.rule.points) if "effective_draws" in self.diagnostics else np.inf
-
-    def _draw(self, length: int, rng: np.random.Generator) -> dict[str, Array]:
-        return self._values(self.rule.draw(rng.random((1 + self.rule.points.shape[1], length))))
-
-    def _spread(self, length: int) -> dict[str, Array]:
-        return self._values(self.rule.draw(even_points(length, 1 + self.rule.points.shape[1])))
 
 
 class Approximate(Numerical):
@@ -199,13 +137,13 @@ class Approximate(Numerical):
         """With its peaks. A circle is cut opposite the `guess`."""
         # An edge lies about as far beyond the rows as they are from each other.
         room = max(self.ends[1] - self.ends[0], 0.0) / max(self.n, 1.0)
-        self.space: Space = self._space_about(guess)
+        self.space: PriorSpace = self._space_about(guess)
         target = FamilyTarget(self.space, self.terms, self.earlier)
         target.modes = self._checked(self._climbed(target, self.space.points(starts, room)))
         return target
 
-    def _space_about(self, guess: Mapping[str, Any]) -> Space:
-        return Space(self.family, self.prior, self.ends, guess)
+    def _space_about(self, guess: Mapping[str, Any]) -> PriorSpace:
+        return PriorSpace(self.family, self.prior, self.ends, guess)
 
     def _climbed(self, target: FamilyTarget, starts: Array) -> list[Mode]:
         return find_modes(target.log_density, starts)

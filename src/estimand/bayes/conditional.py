@@ -7,14 +7,15 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from estimand.bayes.draws import even_points
 from estimand.bayes.effort import Effort
+from estimand.bayes.errors import NoEvidenceError, endless
 from estimand.bayes.far_tails import tail_powers
 from estimand.bayes.grid import EndlessError
-from estimand.bayes.ladder import Integration, integrate, marginals_of
-from estimand.bayes.result import NoEvidenceError, Posterior, even_points, improper
+from estimand.bayes.integration import Integration, integrate, marginals_of
+from estimand.bayes.result import Posterior
 from estimand.data.weights import Weighting, is_sampled
 from estimand.engine.target import Target
-from estimand.errors import EstimationError
 from estimand.families.constraints import real
 from estimand.methods.regression.prediction import check_interval
 from estimand.model.stated import StatedPriors
@@ -71,10 +72,7 @@ class ConditionalPosterior(Posterior):
         try:
             found = integrate(target, effort, not stated.flat)
         except EndlessError:
-            if stated.flat:
-                why = "its mass does not fall off as the parameters run to the ends of their ranges"
-                raise improper(why, f"give {', '.join(stated.flat):.200} a proper prior") from None
-            raise EstimationError("the posterior has mass beyond the range of floats; use tighter priors") from None
+            raise endless(f"give {', '.join(stated.flat):.200} a proper prior" if stated.flat else None) from None
         self = cls()
         self.fit, self.prior, self.effort, self.n, self.n_missing = fit, prior, effort, fit.n, fit.n_missing
         self.method, self.log_normaliser, self.diagnostics = found.method, found.log_total, found.diagnostics

@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimand.bayes.approximate import Approximate
+from estimand.bayes.draws import even_points
+from estimand.bayes.errors import improper
 from estimand.bayes.reading import only_weights, read_batch
-from estimand.bayes.result import Posterior, even_points, improper
+from estimand.bayes.result import Posterior
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.engine.checks import check_support

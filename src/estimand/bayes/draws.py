@@ -4,19 +4,27 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.bayes.result import RUNAWAY_SHARE
 from estimand.families.base import shape_of
 from estimand.families.constraints import Constraint
 from estimand.families.multivariate.base import Size
 from estimand.families.tabulated import LogLinearDensity, TailCoordinate
+from estimand.numerics.golden import golden_steps
 from estimand.numerics.types import Array, Seed, Value
 
 _COARSE_DRAWS = 1 << 13
 _BINS = 300
+# An average of many draws diverges if one of them makes up this much of it.
+RUNAWAY_SHARE = 0.03
 # A marginal's table ends at this probability, or sooner if that would leave fewer effective draws beyond it.
 _LEAST_TAIL, _TAIL_DRAWS = 1e-3, 20
 # In standard deviations, a histogram's smoothing is the first over the root of the effective draws, up to the second.
 _SMOOTHING, _MOST_SMOOTHING = 10.0, 0.35
+
+
+def even_points(length: int, width: int) -> Array:
+    """Points that fill the unit cube more evenly than random ones: a row for each of `width` coordinates."""
+    index = np.arange(length) + 0.5
+    return np.vstack([index / length, np.outer(golden_steps(width - 1), index) % 1])
 
 
 class WeightedDraws:

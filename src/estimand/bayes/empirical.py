@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.bayes.result import interval_of
+from estimand.bayes.credible import interval_of
 from estimand.data.arguments import Arguments
 from estimand.data.columns import as_numbers, per_row, refuse_first
 from estimand.data.order import Points

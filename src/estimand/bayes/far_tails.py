@@ -1,11 +1,14 @@
 """How a posterior falls off beyond the reach of its integration, which decides whether it and its moments exist."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from estimand.bayes.result import improper
-from estimand.bayes.target import Space
+from estimand.bayes.errors import improper
+from estimand.bayes.space import PriorSpace
+from estimand.data.rows import Kind
+from estimand.engine.stacked_likelihood import Terms
 from estimand.families.constraints import Constraint
 from estimand.numerics.peaks import LogDensity, Mode, climb
 from estimand.numerics.types import Array
@@ -63,7 +66,7 @@ def tail_powers(density: LogDensity, peak: Mode, index: int, allowed: Constraint
     return low, high
 
 
-def check_ridges(density: LogDensity, peak: Mode, space: Space) -> None:
+def check_ridges(density: LogDensity, peak: Mode, space: PriorSpace) -> None:
     """Refuse infinite mass along a ridge. Truncation makes one: a remote tail fits the rows as an exponential would."""
     for index, (name, allowed) in enumerate(space.ranges.items()):
         for side, end in () if name in space.priors else ((-1, allowed.low), (1, allowed.high)):
@@ -74,7 +77,7 @@ def check_ridges(density: LogDensity, peak: Mode, space: Space) -> None:
                 raise improper(why, f"give {name} a proper prior")
 
 
-def check_flat(loglik: Callable[[dict[str, Array]], Array], peak: Mode, space: Space) -> None:
+def check_flat(loglik: Callable[[dict[str, Array]], Array], peak: Mode, space: PriorSpace) -> None:
     """The likelihood must fall faster than 1 / value in each flat direction, wherever the other parameters are."""
     values = space.values(peak.point + np.concatenate([move * np.eye(len(peak.point)) for move in (0, -25, 25)]))
     for name, allowed in space.ranges.items():
@@ -85,3 +88,25 @@ def check_flat(loglik: Callable[[dict[str, Array]], Array], peak: Mode, space: S
             if np.any((near - far < np.log(1e40)) & (np.abs(near) < _LARGEST_LOGLIK)):
                 why = f"the likelihood falls too slowly for a flat prior as {name} runs to {end:g}"
                 raise improper(why, f"give {name} a proper prior")
+
+
+def truncated_weights(model: Any, terms: Terms) -> tuple[float, float]:
+    """The weight of the rows that are truncated below, and above, at a point inside the support."""
+    below = above = 0.0
+    for term, _ in terms:
+        weights = np.maximum(-term.weights, 0.0)
+        if term.kind in (Kind.ABOVE, Kind.BETWEEN):
+            below += np.sum(weights * (term.columns[0] > model.support.low - model.support.whole))
+        if term.kind in (Kind.BELOW, Kind.BETWEEN):
+            above += np.sum(weights * (term.columns[-1] < model.support.high))
+    return below, above
+
+
+def can_leave_the_window(model: Any, prior: str) -> bool:
+    """Whether its place and width are both free, and `prior` has infinite mass where only a tail is left in view."""
+    bare = set(model.holes) - model.priors.keys()
+    # A tail that is a power fits only as the width runs to zero, where a flat prior has little mass.
+    if prior == "flat" and model.has_power_tails:
+        return False
+    is_free = not (bare.isdisjoint(model.locations) or bare.isdisjoint(model.scales))
+    return is_free and not model.moves_support()

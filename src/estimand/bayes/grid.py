@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from estimand.bayes.result import even_points
+from estimand.bayes.draws import even_points
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
 from estimand.families.tabulated import LogLinearDensity, TailCoordinate

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from estimand.bayes.approximate import Numerical
 from estimand.bayes.draws import DrawnEntries
 from estimand.bayes.mixtures import IN_ORDER
+from estimand.bayes.numerical import Numerical
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior
 from estimand.data.reading import read_matrix

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.approximate import Approximate
-from estimand.bayes.ladder import marginals_of
-from estimand.bayes.target import FamilyTarget, Space
+from estimand.bayes.integration import marginals_of
+from estimand.bayes.space import PriorSpace
+from estimand.bayes.target import FamilyTarget
 from estimand.engine.likelihood import Problem
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint
@@ -17,10 +18,12 @@ from estimand.families.family import Family
 from estimand.families.flat import flatten, nested
 from estimand.families.mixture import Mixture
 from estimand.methods.mixture.labels import Relabelling, stick_priors
+from estimand.methods.mixture.posterior_peaks import peaks_in_one_order
 from estimand.methods.mixture.result import by_reported_name, member_of
 from estimand.methods.mixture.search import kinds_of
 from estimand.methods.mixture.univariate.space import sensible_optima
-from estimand.numerics.peaks import Mode, climb_by_gradient, heaviest
+from estimand.model.stacks import climbed_by_gradient
+from estimand.numerics.peaks import Mode
 from estimand.numerics.types import Array, Value
 
 IN_ORDER = "Components that the model does not tell apart are in the order of their centres, in every draw."
@@ -78,7 +81,7 @@ class MixturePosterior(Approximate):
             return super()._start_values(problem)
         return {name: np.array([own[name] for own in optima], float) for name in self.family.holes}
 
-    def _space_about(self, guess: Mapping[str, Any]) -> Space:
+    def _space_about(self, guess: Mapping[str, Any]) -> PriorSpace:
         if period := self.model.period:  # every component's circle is cut where the mixture is thinnest
             turn = _TURN * period
             thinnest = turn[np.argmin(self.family.filled(guess).logpdf(turn).reshape(-1, len(turn)).mean(axis=0))]
@@ -86,25 +89,16 @@ class MixturePosterior(Approximate):
         return super()._space_about(guess)
 
     def _climbed(self, target: FamilyTarget, starts: Array) -> list[Mode]:
-        labels, families = self._labels, [type(part) for part in self.model.components]
         is_smooth = self._optima and not any(own.irregular for own in self.family.declared.values())
 
         def climbed(points: Array) -> list[Mode]:
             if not is_smooth:
                 return super(MixturePosterior, self)._climbed(target, points)
             scales = self._scales(points[0])
-            gradient = target.gradient(scales)
-            found = [climb_by_gradient(target.log_density, gradient, point, np.diag(scales)) for point in points]
-            return heaviest([mode for mode in found if np.isfinite(mode.log_mass)])
+            return climbed_by_gradient(target.log_density, target.gradient(scales), points, np.diag(scales))
 
-        if not (modes := climbed(np.array([*starts, *labels.other_orders(starts[0], families)]))):
-            return modes
         target.has_plain_coordinates, target.is_precise, target.reported = False, False, self._values
-        if not labels.groups:
-            return modes
-        labels.separate(modes[0])
-        target.symmetry, points = labels, np.array([mode.point for mode in modes])
-        return modes if np.array_equal(labels.canonical(points), points) else climbed(labels.canonical(points))
+        return peaks_in_one_order(target, self._labels, self.model, starts, climbed)
 
     def _scales(self, point: Array) -> Array:
         """A first guess at each coordinate's standard deviation."""

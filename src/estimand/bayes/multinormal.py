@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.conjugate import Conjugate
+from estimand.bayes.errors import improper
 from estimand.bayes.normal import spread_name
 from estimand.bayes.reading import only_weights
-from estimand.bayes.result import Posterior, improper
+from estimand.bayes.result import Posterior
 from estimand.bayes.vectors import VectorPosterior
 from estimand.data.matrix import Scatter
 from estimand.data.reading import read_matrix

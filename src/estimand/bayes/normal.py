@@ -6,9 +6,10 @@ import numpy as np
 from scipy import special
 
 from estimand.bayes.conjugate import UnivariateConjugate
+from estimand.bayes.draws import even_points
+from estimand.bayes.errors import improper
 from estimand.bayes.rates import Tallied, Tally, gamma_terms
-from estimand.bayes.result import even_points, improper
-from estimand.bayes.target import POWERS
+from estimand.bayes.space import POWERS
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.statistics import MOMENTS, Centred, weight_of

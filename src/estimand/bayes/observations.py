@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from estimand.bayes.reading import as_rows, only_weights, read_batch
+from estimand.data.levels import weighted_levels
+from estimand.data.reading import read_matrix
 from estimand.data.sample import Sample
 from estimand.engine.likelihood import with_row_values
 from estimand.engine.target import Values
@@ -13,7 +16,11 @@ from estimand.families.family import Family
 from estimand.methods.regression.recorded import drawn, observations, row_logs, values_and_steps
 from estimand.methods.regression.response import Response
 from estimand.numerics.types import Array
+from estimand.results.posterior_model import CheckedRows
 from estimand.results.table_rows import DENSITIES, measure_of
+
+if TYPE_CHECKING:
+    from estimand.bayes.result import Posterior
 
 
 class ColumnObservations:
@@ -61,3 +68,17 @@ class TableObservations:
 
     def replicated(self, draw: Values, rng: np.random.Generator) -> NoReturn:
         raise TypeError("a predictive check is for one column of numbers; test es.fit of the same model with gof()")
+
+
+def rows_for(posterior: "Posterior", data: Any, options: dict[str, Any]) -> CheckedRows:
+    model = posterior.model
+    if isinstance(model, Family):
+        family, sample = read_batch(posterior.family, as_rows(data), options)
+        return ColumnObservations(family, lambda values: family.filled(posterior._holes(values)), sample)
+    if model.most_levels:
+        totals = weighted_levels(data, only_weights(model, options))[0]
+        values, frequencies = np.fromiter(totals, object), np.array([*totals.values()], float)
+    else:
+        table = read_matrix(data, only_weights(model, options), model.names).fetched()
+        values, frequencies = table.values, table.frequencies
+    return TableObservations(posterior._member, values, frequencies, posterior.subject)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.discrete import is_discrete
+from estimand.bayes.errors import improper
 from estimand.bayes.reading import as_rows, nothing_but_missing, only_weights
-from estimand.bayes.result import improper
 from estimand.data.reading import read_matrix, read_sample
 from estimand.data.weights import values_of
 from estimand.errors import DataError

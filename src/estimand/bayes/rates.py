@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.bayes.conjugate import UnivariateConjugate, checked_fold
-from estimand.bayes.result import improper
+from estimand.bayes.errors import improper
 from estimand.data.rows import COUNTS, Rows
 from estimand.data.sample import Sample
 from estimand.data.statistics import LOG_GAP, MEAN, weight_of

@@ -1,6 +1,6 @@
 """What every posterior can do, from its marginals and its draws."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
@@ -8,29 +8,29 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from estimand.bayes.credible import MOST_ENTRIES, interval_of, quantiles_of
 from estimand.bayes.effort import Effort
-from estimand.bayes.reading import as_rows, by_flat_name, nothing_but_missing, only_weights, read_batch, with_held
+from estimand.bayes.errors import NoEvidenceError
+from estimand.bayes.questions import SLOW_DRAWS, estimate_from_draws
+from estimand.bayes.reading import as_rows, by_flat_name, nothing_but_missing, read_batch, with_held
 from estimand.bayes.to_arviz import inference_data
 from estimand.data.arguments import Arguments
 from estimand.data.censoring import Censoring, censoring_of
 from estimand.data.columns import name_of
-from estimand.data.levels import weighted_levels
-from estimand.data.reading import is_censored, read_matrix
+from estimand.data.reading import is_censored
 from estimand.data.sample import Sample
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.engine.likelihood import UNSEEN_LOGLIK
-from estimand.errors import DataError, EstimationError, NoEstimateError, UndefinedError
+from estimand.errors import DataError, EstimationError
 from estimand.families.base import shape_of
 from estimand.families.family import Family
 from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.wishart import NormalGamma, NormalWishart
 from estimand.model.holes import own_name
 from estimand.numerics.floats import quiet
-from estimand.numerics.golden import golden_steps
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
-from estimand.results.at_once import at_once, checked_members
-from estimand.results.intervals import Side, both_sides, check_side, one_sided
+from estimand.results.intervals import Side
 from estimand.results.posterior_model import CheckedRows
 from estimand.results.result import (
     Estimate,
@@ -39,7 +39,6 @@ from estimand.results.result import (
     Part,
     Result,
     Table,
-    check_level,
     count,
     observations,
     weighting_parts,
@@ -49,72 +48,12 @@ from estimand.results.shown_level import end_headings, shown_level
 if TYPE_CHECKING:
     from estimand.bayes.checks import PosteriorLoo, PredictiveCheck
 
-_DRAWS = 1 << 15
-# For a function that has to be called once for each draw.
-_SLOW_DRAWS = 1 << 12
-_MOST_ENTRIES = 1 << 23
 _MOST_SHOWN = 30
 # The standard error of a log evidence beyond which it is withheld. Odds between models are then within 40% or so.
 _MOST_EVIDENCE_ERROR = 0.15
 # A predictive check has the most of these replicates, unless they would hold over so many values.
 _FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_REPLICATED = 200, 1000, 10_000_000
 _EXPORTED_CHAINS, _EXPORTED_DRAWS = 4, 1000
-# An average of many draws diverges if one of them makes up this much of it.
-RUNAWAY_SHARE = 0.03
-_METHODS = {"central": "central credible", "hdi": "highest-density credible"}
-
-
-class NoEvidenceError(NoEstimateError, ValueError):
-    """An improper prior has no set height, so the data has no probability under it."""
-
-
-def improper(why: str, remedy: str = "give a proper prior, or more data") -> NoEstimateError:
-    return NoEstimateError(f"the posterior is improper: {why}; {remedy}")
-
-
-def even_points(length: int, width: int) -> Array:
-    """Points that fill the unit cube more evenly than random ones: a row for each of `width` coordinates."""
-    index = np.arange(length) + 0.5
-    return np.vstack([index / length, np.outer(golden_steps(width - 1), index) % 1])
-
-
-def interval_of(quantile: Callable[[Array], Array], level: float, method: str) -> tuple[Value, Value]:
-    """A credible interval. `quantile` takes probabilities along a first axis, before those of its own entries."""
-    check_level(level)
-    if method not in _METHODS:
-        raise ValueError(f'method must be "central" or "hdi", not {method!r}')
-    shape = np.shape(quantile(np.array(0.5)))
-    below = np.full((1, *shape), (1 - level) / 2)
-    # The shortest interval: search the probability left below it on ever finer grids.
-    for reach in (1 - level) / 2 / 8.0 ** np.arange(7 if method == "hdi" else 0):
-        trials = np.clip(below + reach * np.linspace(-1, 1, 17).reshape(-1, *[1] * len(shape)), 0, 1 - level)
-        widths = quantile(np.minimum(trials + level, 1)) - quantile(trials)
-        below = np.take_along_axis(trials, widths.argmin(axis=0)[None], axis=0)
-    low, high = quantile(np.concatenate([below, np.minimum(below + level, 1)]))
-    return (low, high) if shape else (float(low), float(high))
-
-
-def _quantiles_of_draws(draws: Array) -> Callable[[Array], Array]:
-    ordered = np.sort(draws, axis=0)
-
-    def quantile(q: Array) -> Array:
-        place = np.clip(q * len(ordered) - 0.5, 0, len(ordered) - 1) + np.zeros((1, *ordered.shape[1:]))
-        low, high = (np.take_along_axis(ordered, side(place).astype(int), axis=0) for side in (np.floor, np.ceil))
-        with np.errstate(invalid="ignore"):
-            found = np.where(low == high, low, low + (high - low) * (place % 1))
-        return found if q.ndim else found[0]
-
-    return quantile
-
-
-def quantiles_of(marginal: Any) -> Callable[[Array], Array]:
-    """The quantile function of a marginal, entry by entry."""
-    if hasattr(marginal, "quantile"):
-        return marginal.quantile
-    if not hasattr(marginal, "marginal"):
-        return _quantiles_of_draws(marginal.sample(min(4 * _DRAWS, _MOST_ENTRIES // marginal.dim**2), seed=0))
-    entries = [marginal.marginal(name) for name in marginal.names or range(marginal.dim)]
-    return type(entries[0])(**{name: [e.given[name] for e in entries] for name in entries[0].given}).quantile
 
 
 class Posterior(Result):
@@ -276,7 +215,7 @@ class Posterior(Result):
     @property
     def subject(self) -> Any:
         """The member with each parameter at the middle of its posterior."""
-        draws = self._spread(_SLOW_DRAWS)
+        draws = self._spread(SLOW_DRAWS)
         # A vector's or a matrix's medians need not be in its range.
         return self._member({name: (np.median if own.ndim == 1 else np.mean)(own, 0) for name, own in draws.items()})
 
@@ -299,22 +238,12 @@ class Posterior(Result):
 
     def observations(self, data: Any = None, **options: Any) -> CheckedRows:
         """The rows that it is the posterior of, for checking it."""
-        from estimand.bayes.observations import ColumnObservations, TableObservations
+        from estimand.bayes.observations import rows_for
 
         if data is None and self.data is None:
             raise ValueError("this posterior keeps no rows, so pass the data again, with any weights= or other options")
         data, options = self.data if self.data and data is None else (data, Arguments.read(data, options).options)
-        found: CheckedRows
-        if isinstance(self.model, Family):
-            model, sample = read_batch(self.family, as_rows(data), options)
-            found = ColumnObservations(model, lambda values: model.filled(self._holes(values)), sample)
-        elif self.model.most_levels:
-            totals = weighted_levels(data, only_weights(self.model, options))[0]
-            levels = np.fromiter(totals, object)
-            found = TableObservations(self._member, levels, np.array([*totals.values()], float), self.subject)
-        else:
-            table = read_matrix(data, only_weights(self.model, options), self.model.names).fetched()
-            found = TableObservations(self._member, table.values, table.frequencies, self.subject)
+        found = rows_for(self, data, options)
         if not np.isclose(total := found.frequencies.sum(), self.n, rtol=1e-9):
             raise DataError(
                 f"this is not the posterior's data: it has {count(total)} observations, not {count(self.n)}"
@@ -359,7 +288,7 @@ class Posterior(Result):
         from estimand.bayes.checks import leave_one_out
 
         return leave_one_out(
-            self.observations(data, **options), self._spread(int(min(_SLOW_DRAWS, self.distinct_draws)))
+            self.observations(data, **options), self._spread(int(min(SLOW_DRAWS, self.distinct_draws)))
         )
 
     def chain_draws(self) -> dict[str, Array] | None:
@@ -377,7 +306,7 @@ class Posterior(Result):
         groups = {"posterior": {name: draws[name] for name in self.params}}
         with suppress(TypeError, ValueError):  # there are no rows, or they are not independent
             observations = self.observations()
-            if np.all(observations.frequencies == 1) and len(next(iter(draws.values()))) * self.n <= 4 * _MOST_ENTRIES:
+            if np.all(observations.frequencies == 1) and len(next(iter(draws.values()))) * self.n <= 4 * MOST_ENTRIES:
                 groups["log_likelihood"] = {"y": observations.row_logs(draws, slice(0, len(observations.values)))}
         by_chain = {g: {n: v.reshape(chains, -1, *v.shape[1:]) for n, v in own.items()} for g, own in groups.items()}
         labels = {name: self.labels(name) for name, own in groups["posterior"].items() if own.ndim == 2}
@@ -425,59 +354,3 @@ class Posterior(Result):
         if self.n_missing:
             parts.append(f"Left out as missing: {count(self.n_missing)}.")
         return parts + self.notes
-
-
-def _answers(function: Callable[[Sequence[Any]], Any], posteriors: Sequence[Posterior]) -> Array:
-    """A row for each joint draw from independent posteriors."""
-
-    def draws_of(length: int) -> list[dict[str, Array]]:
-        rng = own_rng()
-        # Evenly spread draws come in the same order from every posterior.
-        orders = [np.arange(length), *(rng.permutation(length) for _ in posteriors[1:])]
-        return [
-            {n: v[order] for n, v in own._spread(length).items()} for own, order in zip(posteriors, orders, strict=True)
-        ]
-
-    def members(draws: list[dict[str, Array]], which: Any) -> list[Any]:
-        return [own._member({n: v[which] for n, v in d.items()}) for own, d in zip(posteriors, draws, strict=True)]
-
-    def one_by_one(draws: list[dict[str, Array]], indices: Iterable[int]) -> Array:
-        return np.array([function(members(draws, index)) for index in indices], float)
-
-    if all(own._is_stackable for own in posteriors):
-        draws = draws_of(_DRAWS)
-        checked = one_by_one(draws, checked_members(_DRAWS))
-        with suppress(TypeError, ValueError, IndexError):  # a held parameter may have a value for each row
-            stacked = members(draws, (slice(None), None))
-            if checked[0].size * _DRAWS <= _MOST_ENTRIES and (found := at_once(function, [stacked], _DRAWS, checked)):
-                return found[1]
-    return one_by_one(draws_of(_SLOW_DRAWS), range(_SLOW_DRAWS))
-
-
-@np.errstate(all="ignore")
-def estimate_from_draws(
-    function: Callable[[Sequence[Any]], Any],
-    posteriors: Sequence[Posterior],
-    level: float,
-    method: str = "central",
-    *,
-    side: Side = None,
-) -> Estimate:
-    """The mean and a credible interval of a function of a member from each of some independent posteriors."""
-    check_side(side, level)
-    if side is not None and method == "hdi":
-        raise ValueError('a one-sided bound is a quantile, so it has no method="hdi"')
-    values = _answers(function, posteriors)
-    if np.isnan(values).any():
-        raise UndefinedError(f"the quantity is not a number for {100 * np.isnan(values).mean():.2g}% of the posterior")
-    quantile = _quantiles_of_draws(values)
-    low, high = interval_of(quantile, both_sides(level, side), method)
-    value, median = values.mean(axis=0), quantile(np.array(0.5))
-    distances = np.abs(values - median)
-    # One draw that outweighs the rest, unless it is the rare event whose probability is being asked for.
-    runaway = (distances.max(axis=0) > RUNAWAY_SHARE * distances.sum(axis=0)) & (high > low) | np.isinf(value)
-    notes = ("The tail is too heavy for a mean, so the value is the median.",) * bool(runaway.any())
-    value, name = median if notes else value, "credible" if side else _METHODS[method]
-    return Estimate(
-        value if values.ndim > 1 else float(value), *one_sided(low, high, side), level, name, notes, 0, side
-    )

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from estimand.bayes.approximate import Numerical
 from estimand.bayes.conjugate import Conjugate
 from estimand.bayes.draws import Drawn
+from estimand.bayes.numerical import Numerical
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior
 from estimand.data.matrix import Matrix, Scatter
@@ -43,6 +43,7 @@ from estimand.methods.vectors.stacked import (
 )
 from estimand.model.chart import Chart
 from estimand.model.priors import Prior, cut_prior
+from estimand.model.stacks import in_slices
 from estimand.model.transforms import DefiniteMatrix, Entries, Transform
 from estimand.numerics.peaks import LogDensity, Mode, find_modes
 from estimand.numerics.types import Array
@@ -140,14 +141,16 @@ class VectorPosterior(Numerical):
         return chart.values(within_floats(chart, points).T)
 
     def _log_density(self, points: Array) -> Array:
-        chart, priors, found = self._chart, {name: self._prior(name) for name in self.model.holes}, []
-        for block in np.array_split(points, len(points) * self._rows * self.width // _MOST_ENTRIES + 1):
-            values = chart.values((kept := within_floats(chart, block)).T)
+        chart, priors = self._chart, {name: self._prior(name) for name in self.model.holes}
+
+        def of_slice(points: Array) -> Array:
+            values = chart.values((kept := within_floats(chart, points)).T)
             logs = [prior.logpdf(values[name]) for name, prior in priors.items() if prior is not None]
             total = chart.log_jacobian(kept.T) + sum(own.sum(axis=1) if own.ndim > 1 else own for own in logs)
             total = total + sum(loglik(self.model.held | values) for loglik in self._batches)
-            found.append(total if kept is block else np.where((kept != block).any(axis=1), np.nan, total))
-        return np.where(np.concatenate(found) == np.inf, np.nan, np.concatenate(found))
+            return np.where((kept != points).any(axis=1) | (total == np.inf), np.nan, total)
+
+        return in_slices(of_slice, points, self._rows * self.width, _MOST_ENTRIES)
 
     def _start(self, name: str, guesses: dict[str, Array]) -> Array:
         """A row for the prior's typical value, and one for each guess."""

@@ -1,36 +1,17 @@
 """The holes of a model at any depth, each under one flat name: a mixture's `mean[1]` is that of its component 1."""
 
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Mapping
+from typing import Any
 
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
-from estimand.families.constraints import probability
-from estimand.families.family import Family, Limit
-from estimand.families.flat import Flat, flatten, nested, sticks
+from estimand.families.family import Family
+from estimand.families.flat import Flat, flatten, sticks
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.base import Multivariate
 from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.structure import Structure, are_blank_normals
-from estimand.families.wrapper import ordinary
 from estimand.numerics.types import Value
-
-_VANISHES = "another component would have no weight, repeat one of these, or shrink onto a handful of rows"
-
-
-class Approach(NamedTuple):
-    """A limit that a model's holes allow, and how far some member is from it: 0 at the limit, and free of units."""
-
-    model: Family
-    distance: float
-    why: str
-    # The holes that keep their meaning there, and their new names.
-    carries: Mapping[str, str]
-    # A main parameter whose reciprocal is the main one there, and that one's name.
-    inverts: Mapping[str, str] = MappingProxyType({})
 
 
 def count_params(model: Distribution, width: int) -> int:
@@ -111,11 +92,6 @@ def trial_names(family: type[Distribution]) -> tuple[str, ...]:
     return tuple(name for name in family.setting_names if own_name(name) == "n")
 
 
-def limit_families(family: type[Family]) -> list[type[Family]]:
-    """The family of each of its limits, as approached from an ordinary member."""
-    return [type(limit.model(ordinary(family))) for limit in family.limits]
-
-
 def owner(model: Family, name: str) -> Family:
     """The family that declares a flat name."""
     if not isinstance(model, Mixture):
@@ -132,50 +108,3 @@ def labels(model: Family) -> dict[str, str]:
     if model.is_zero_inflated:
         shown = {name: own_name(name) for name in shown if not name.endswith("[0]")} | {"stick[0]": "zero"}
     return shown
-
-
-def _idle_share(model: Family, name: str) -> Limit:
-    carries = {own: own for own in model.given if own != name}
-    return Limit(lambda near: model.replace(**{name: 0.0}), lambda near: near.given[name], f"{name} runs to 0", carries)
-
-
-def _limits(model: Family) -> list[Limit]:
-    """The family's own, and those at which a probability beside the main parameter is zero."""
-    shares = [name for name in model.holes if model.spelling.constraints[name] == probability]
-    idle = [_idle_share(model, name) for name in shares if name not in model.main_parameters()]
-    return [limit for limit in (*model.limits, *idle) if limit.applies_to(model)]
-
-
-def distance_to_limit(model: Family) -> Callable[[Family], float] | None:
-    """From a member of the flat family to the nearest limit that the holes allow. None if they allow none."""
-    if isinstance(model, Mixture):
-        return lambda member: min((approach.distance for approach in approaches(model, member)), default=np.inf)
-    limits = _limits(model)
-    return (lambda member: min(float(np.max(limit.distance(member))) for limit in limits)) if limits else None
-
-
-def approaches(model: Family, member: Family) -> list[Approach]:
-    """`member` is of the flat family, and may have parameters for each of some rows."""
-    if not isinstance(model, Mixture):
-        return [
-            Approach(
-                limit.model_for(model, near),
-                float(np.max(limit.distance(member))),
-                limit.why,
-                limit.carries,
-                limit.inverts,
-            )
-            for limit in _limits(model)
-            for near in [member.member_at(member.batch_shape, 0)]
-        ]
-    found, mixture = [], nested(member)
-    for index, part in enumerate(model.components):
-        before, after = model.components[:index], model.components[index + 1 :]
-        if model.weights is None and not part.formulas and any(other.holes for other in before + after):
-            rest = model.replace(components=before + after) if model.k > 2 else (before + after)[0]
-            found.append(Approach(rest, float(np.max(mixture.weights[index])), _VANISHES, {}))  # type: ignore[attr-defined]
-        for own in approaches(part, mixture.components[index]) if not model.tied else ():  # type: ignore[attr-defined]
-            found.append(
-                own._replace(model=model.replace(components=[*before, own.model, *after]), carries={}, inverts={})
-            )
-    return found

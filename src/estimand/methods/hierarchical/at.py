@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from estimand.methods.hierarchical.columns import RowBlock
-from estimand.methods.hierarchical.local import BySatterthwaite, Local
+from estimand.methods.hierarchical.satterthwaite import BySatterthwaite, Satterthwaite
 from estimand.methods.hierarchical.solution import HierarchicalSolution
 from estimand.methods.regression.at import Fitted
 from estimand.numerics.floats import quiet
@@ -40,14 +40,14 @@ class FittedWithEffects(BySatterthwaite, Fitted):
 
     @cached_property
     @quiet
-    def _local(self) -> Local:
+    def _satterthwaite(self) -> Satterthwaite:
         hierarchy, covariance = self.solution.hierarchy, self.solution.covariance
         units = [np.eye(rows.n_new) for rows in self._block.levels]
         priors = covariance.priors([np.eye(width) for width in hierarchy.widths[:-1]])
         pairs = zip(priors, covariance.among(self._places), strict=True)
         covs = np.array([block_diag(*map(np.kron, new, units), known) for new, known in pairs])
         means = np.pad(covariance.variants.coefficients[:, self._places], [(0, 0), (sum(self._new_sizes), 0)])
-        return Local(means, covs, True)
+        return Satterthwaite(means, covs, True)
 
     def _moved(self, values: Array) -> Any:
         hierarchy, coefficients = self.solution.hierarchy, self.solution.coefficients.copy()
@@ -61,10 +61,10 @@ class FittedWithEffects(BySatterthwaite, Fitted):
 
     @cached_property
     def _surface(self) -> Surface:
-        return self._local.surface(self._moved, self._regression.n)
+        return self._satterthwaite.surface(self._moved, self._regression.n)
 
     def _errors_from(self, slopes: Array) -> Array:
-        return np.sqrt([self._local.variance(own)[0] for own in (self._surface.axes.T @ slopes).T])
+        return np.sqrt([self._satterthwaite.variance(own)[0] for own in (self._surface.axes.T @ slopes).T])
 
     def _check_method(self, method: str) -> None:
         super()._check_method(method)

@@ -59,7 +59,7 @@ class RowBlock:
         self.levels = []
         for effect in hierarchy.effects:
             rows = effect.columns(predictors).take(span)
-            columns = [own - centre if centre else own for own, centre in zip(rows.columns, effect.centre, strict=True)]
+            columns = effect.centred(rows)
             codes = np.asarray(rows.codes)
             merged = np.maximum(codes, -1) if codes.min(initial=0) < -1 else codes
             self.levels.append(_Levels(effect.predictor, merged, columns, len(effect.levels), codes))

@@ -13,7 +13,7 @@ import numpy as np
 from estimand.errors import EstimationError
 from estimand.methods.hierarchical.hierarchy import Hierarchy
 from estimand.methods.hierarchical.marginal import Evaluation
-from estimand.methods.hierarchical.search import FAILURES, observed_information, positive, rough_information
+from estimand.methods.hierarchical.search import FAILURES, observed_information, positive_definite, rough_information
 from estimand.model.chart import REACH
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.block_cholesky import BlockCholesky
@@ -66,11 +66,11 @@ def _axis_ends(peak: Evaluation, axis: Array, rates: Array) -> list[Evaluation]:
 def variants_of(peak: Evaluation, reported: Evaluation, rates: Array) -> Variants:
     """`reported` is the peak with its slight variances at zero. `rates` are as for the search."""
     is_fixed, hierarchy, count = peak.marginal.is_fixed, peak.mode.hierarchy, len(peak.mode.theta)
-    information = positive(observed_information(peak))
+    information = positive_definite(observed_information(peak))
     given_others = np.linalg.inv(information[np.ix_(is_fixed, is_fixed)])
     moves = np.eye(len(is_fixed))[~is_fixed]
     moves[:, is_fixed] = -information[np.ix_(~is_fixed, is_fixed)] @ given_others
-    cov = np.linalg.inv(positive(moves @ information @ moves.T))
+    cov = np.linalg.inv(positive_definite(moves @ information @ moves.T))
     # The axes are triangular, with the vaguest coordinate last, so that shortening its axis leaves the others whole.
     order = np.argsort(cov.diagonal() / _longest_steps(peak, rates)[~is_fixed] ** 2)
     axes = np.linalg.cholesky(cov[np.ix_(order, order)]).T @ moves[order]

@@ -112,6 +112,12 @@ class Evaluation:
         """The covariance of the standardised coefficients that are integrated over."""
         return self._whole.inverse()
 
+    @property
+    def widest_variance(self) -> float:
+        """Of the standardised penalised coefficients. A log-concave likelihood keeps it below the prior's 1."""
+        *groups, dense = (np.einsum("aal->al", self.inverse.blocks[g, g]) for g in range(len(self.mode.factors)))
+        return float(max(own.max(initial=0.0) for own in (*groups, dense[self.marginal.variances.penalised])))
+
     @cached_property
     def traces(self) -> list[Array]:
         """The slopes of half the log determinant in each factor, at this information."""

@@ -15,7 +15,7 @@ from estimand.families.constraints import Constraint, positive, unit_interval
 from estimand.families.family import Family
 from estimand.families.symmetric import StudentT
 from estimand.methods.hierarchical.components import CORRELATION, Components
-from estimand.methods.hierarchical.joint import Grouped, JointLayout
+from estimand.methods.hierarchical.stacked import Grouped, JointLayout
 from estimand.methods.hierarchical.standardised import Stage, covariance_factor
 from estimand.methods.regression.coefficient_priors import RegressionPriors
 from estimand.methods.regression.posterior import RegressionPosteriorModel, RegressionTarget

@@ -33,7 +33,7 @@ def _differences(quantity: Callable[[Array], float], point: Array, steps: Array)
     return value, inverse @ (ahead - behind) / 2, inverse @ bends @ inverse.T
 
 
-def furthest(peak: Evaluation, quantity: Callable[[Array], float], points: Array, root: float, n: float) -> float:
+def profile_end(peak: Evaluation, quantity: Callable[[Array], float], points: Array, root: float, n: float) -> float:
     """The quantity's greatest value at which the root of twice the fall in the log-likelihood is within `root`.
 
     `points` are about a standard error from the peak. The likelihood is maximised with a spring that pulls the quantity

@@ -12,8 +12,8 @@ from estimand.methods.hierarchical.at import FittedWithEffects
 from estimand.methods.hierarchical.covariance import PRECISE, shifts_of
 from estimand.methods.hierarchical.curves import curve_of
 from estimand.methods.hierarchical.levels import effects_of
-from estimand.methods.hierarchical.local import BySatterthwaite, Local
-from estimand.methods.hierarchical.profile import furthest
+from estimand.methods.hierarchical.profile import profile_end
+from estimand.methods.hierarchical.satterthwaite import BySatterthwaite, Satterthwaite
 from estimand.methods.hierarchical.solution import HierarchicalSolution
 from estimand.methods.hierarchical.solve import solve_hierarchical
 from estimand.methods.regression.inputs import Inputs
@@ -190,14 +190,14 @@ class HierarchicalRegression(BySatterthwaite, Regression):
 
     @cached_property
     @quiet
-    def _local(self) -> Local:
+    def _satterthwaite(self) -> Satterthwaite:
         covariance, padding = self.solution.covariance, (len(self.solution.theta), 0)
         means = np.c_[covariance.variants.thetas, self.solution.points]
-        return Local(means, np.pad(covariance.fixed, [(0, 0), padding, padding]), False)
+        return Satterthwaite(means, np.pad(covariance.fixed, [(0, 0), padding, padding]), False)
 
     @cached_property
     def _surface(self) -> Surface:
-        return self._local.surface(self._estimates_at, self.n)
+        return self._satterthwaite.surface(self._estimates_at, self.n)
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed
@@ -226,15 +226,19 @@ class HierarchicalRegression(BySatterthwaite, Regression):
             return super()._ends(quantity, level, method, scale, surface)
         self.check_testable()
         peak, size = self.solution.peak, len(self.solution.theta)
-        points = self._local.means[1:, np.r_[np.ones(size, bool), peak.marginal.outer[: len(self.solution.point)]]]
-        ends = [side * furthest(peak, partial(_signed, side, own), points, critical(level), self.n) for side in (-1, 1)]
+        points = self._satterthwaite.means[
+            1:, np.r_[np.ones(size, bool), peak.marginal.outer[: len(self.solution.point)]]
+        ]
+        ends = [
+            side * profile_end(peak, partial(_signed, side, own), points, critical(level), self.n) for side in (-1, 1)
+        ]
         value = quantity(self._subject)
         return np.array([min(ends[0], value), max(ends[1], value)]).clip(scale.low, scale.high)
 
     @cached_property
     def _component_errors(self) -> dict[str, float]:
         """Of the random effects' standard deviations and correlations, and of the family's constants."""
-        variants = list(map(self._estimates_at, self._local.means))
+        variants = list(map(self._estimates_at, self._satterthwaite.means))
         names = [*self.solution.components.places, *self.solution.model.form.constants]
         shifts = shifts_of(np.array([[own[name] for name in names] for own in variants]))
         return dict(zip(names, np.sqrt(np.nansum(shifts**2, axis=0)).tolist(), strict=True))

@@ -46,14 +46,21 @@ _FIRST_SHARES = (1.0, 0.2, 0.03, 0.002)
 _FLAT = 1e-9
 # A variance has run away if this many times its standard deviation is as likely.
 _FURTHER = 4.0
-_ADVICE = "; a model with fewer terms may fit"
+# An effect whose variance given the data is this many times its prior's has a mode that is about to split in two.
+# Laplace's approximation rises without limit there, although the likelihood does not.
+_FLAT_TOPPED = 10.0
+_ADVICE = '; use fewer terms, or es.posterior with prior="weak"'
+_NO_APPROXIMATION = (
+    "the search for the variances failed: a level has so few rows that its effect has two peaks, and there Laplace's "
+    f"approximation does not hold{_ADVICE}"
+)
 _RUNS_AWAY = (
     "there is no estimate: the likelihood keeps rising as a variance grows, so the random effects or smooths fit the "
-    "response exactly, as when each level's outcomes are all the same; use fewer terms"
+    f"response exactly, as when each level's outcomes are all the same{_ADVICE}"
 )
 
 
-def positive(information: Array) -> Array:
+def positive_definite(information: Array) -> Array:
     """With each curvature's sign dropped, and none quite zero."""
     scale = np.sqrt(np.abs(information.diagonal()))
     scale[scale == 0] = 1.0
@@ -63,7 +70,7 @@ def positive(information: Array) -> Array:
 
 
 def rough_information(at: Evaluation) -> Array:
-    return positive(at.average_information - at.bend)
+    return positive_definite(at.average_information - at.bend)
 
 
 def observed_information(at: Evaluation) -> Array:
@@ -92,8 +99,8 @@ class Climb:
             return observed_information(at) - extra[2]
         found, gradient = at.average_information - at.bend - extra[2], at.gradient + extra[1]
         # Far from a peak a bend upwards would mislead, but next to a saddle it shows the way out.
-        if gradient @ np.linalg.solve(positive(found), gradient) > _ROUGH:
-            found = found + at.bend + positive(at.bend) * (at.bend != 0)
+        if gradient @ np.linalg.solve(positive_definite(found), gradient) > _ROUGH:
+            found = found + at.bend + positive_definite(at.bend) * (at.bend != 0)
         for step, change in self._secants:
             pull, change = found @ step, change - extra[2] @ step
             if _LEAST_BEND * (bend := step @ pull) < step @ change < bend / _LEAST_BEND and 0 < bend < _NEAR:
@@ -117,6 +124,9 @@ class Climb:
             self.best, self._height = at, found[0]
         return found
 
+    def _is_at_pole(self, *_: object) -> bool:
+        return not self.best.marginal.likelihood.is_quadratic and self.best.widest_variance > _FLAT_TOPPED
+
     def run(self, n: float, tolerance: float = _TOLERANCE, most_steps: tuple[int, ...] = _MOST_STEPS) -> Evaluation:
         """`n` is the number of observations, which sets the rounding noise. `most_steps` has those with the average
         information, and then any with the observed one."""
@@ -125,7 +135,18 @@ class Climb:
             point = self.best.point
             reach = np.where(marginal.is_fixed, np.inf, REACH)
             reach[:count] = np.hypot(1, point[:count])
-            found = maximise(self, point, size=n, reach=reach, polishing=True, tolerance=tolerance, max_iterations=most)
+            found = maximise(
+                self,
+                point,
+                size=n,
+                reach=reach,
+                stop=self._is_at_pole,
+                polishing=True,
+                tolerance=tolerance,
+                max_iterations=most,
+            )
+            if found.outcome is Outcome.STOPPED:
+                raise EstimationError(_NO_APPROXIMATION)
             self.steps += found.iterations
             if found.converged:
                 return self.last
@@ -156,7 +177,7 @@ def _first_steps(at: Evaluation, rates: Array) -> Evaluation:
         theta, change = marginal.variances.fellner_schall(
             at.mode.theta, marginal.hierarchy.split(at.mode.units), at.traces
         )
-        step = np.linalg.solve(positive(at.average_information[count:, count:]), at.gradient[count:])
+        step = np.linalg.solve(positive_definite(at.average_information[count:, count:]), at.gradient[count:])
         logs = -np.log(np.maximum(1 - rates * step, np.exp(-2 * REACH)))
         step = np.where(marginal.is_fixed[count:], step, np.where(rates, logs / rates, step.clip(-REACH, REACH)))
         if max(change, np.abs(logs).max(initial=0.0)) < _SETTLED:

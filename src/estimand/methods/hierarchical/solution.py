@@ -28,9 +28,6 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
 
-# In standard errors, the step for a constant's slope.
-_NUDGE = 1e-6
-
 
 class HierarchicalSolution(RegressionSolution):
     """Its `predictors`, `point` and `cov` are of the fixed coefficients and the family's constants.
@@ -117,8 +114,7 @@ class HierarchicalSolution(RegressionSolution):
 
     @cached_property
     def params_stderr(self) -> dict[str, float]:  # type: ignore[override]
-        moved = self.constants(self.point + _NUDGE * np.sqrt(self.cov.diagonal()))
-        return {name: float(abs(value - self.params[name]) / _NUDGE) for name, value in moved.items()}
+        return self.model.form.errors_of_constants(self.point, self.cov)
 
     @cached_property
     @quiet

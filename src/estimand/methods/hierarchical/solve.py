@@ -16,26 +16,26 @@ from estimand.methods.hierarchical.search import find_variances
 from estimand.methods.hierarchical.solution import HierarchicalSolution
 from estimand.methods.hierarchical.start import working_scales
 from estimand.methods.hierarchical.terms import Smooth, terms_of
-from estimand.methods.regression.any_family import carried_links
+from estimand.methods.regression.any_family import model_at_limit, watched_rows
 from estimand.methods.regression.basis import constant
 from estimand.methods.regression.general import General
-from estimand.methods.regression.joint import lacks_others, whole_point
 from estimand.methods.regression.mixtures import starts_for
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.priors import Priors, penalty_of
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.search import NEAR_LIMIT, spaced_rows
+from estimand.methods.regression.search import NEAR_LIMIT
+from estimand.methods.regression.small_samples import lacks_others, whole_point
 from estimand.methods.regression.solution import GLMSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.starts import FITS_EXACTLY, start_at
-from estimand.model import holes
+from estimand.model.limits import approaches, distance_to_limit
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array
 
-# The rows on which the distance to a limit of the family is measured, and the log-likelihood that a limit may lose.
-_WATCHED_ROWS, _LIMIT_SLACK = 32, 1e-3
+# The log-likelihood that a limit of the family may lose.
+_LIMIT_SLACK = 1e-3
 
 
 class _Base(NamedTuple):
@@ -54,7 +54,7 @@ def unpenalised(model: RegressionModel, designs: Sequence[Design], response: Res
     fixed, form = solve(model, designs, response, prior), model.form
     if fixed.limit_of or fixed.on_edges:  # which the penalised terms may yet draw it away from
         objective, point, *_ = start_at(
-            next(starts_for(model, designs, response))[0], model, prior and Priors(prior), designs, response, 1e3
+            next(starts_for(model, designs, response))[0], model, prior and Priors(prior), designs, response
         )
         return _Base(objective.kernel, objective.predictors, response, point)
     if not isinstance(fixed, GLMSolution):
@@ -122,25 +122,23 @@ def _grown(solution: HierarchicalSolution) -> list[Smooth] | None:
     return [new if grow else old for old, new, grow in zip(smooths, larger, grows, strict=True)] if any(grows) else None
 
 
+def _height(solution: HierarchicalSolution) -> float:
+    return solution.restricted_loglik or solution.loglik
+
+
 def _limit_near(found: HierarchicalSolution) -> HierarchicalSolution | None:
     """The fit of a limit of the family, if this one is next to it and no better."""
     model, length = found.model, len(found.response.y)
-    if model.form.is_softmax or holes.distance_to_limit(model.spelled) is None:
+    if model.form.is_softmax or distance_to_limit(model.spelled) is None:
         return None
-    member = fitted(found, spaced_rows(length, min(_WATCHED_ROWS, length))).plain
-    for approach in sorted(holes.approaches(model.spelled, member), key=lambda own: own.distance):
+    member = fitted(found, watched_rows(length)).plain
+    for approach in sorted(approaches(model.spelled, member), key=lambda own: own.distance):
         with suppress(DataError, EstimationError, ValueError):
             if approach.distance < NEAR_LIMIT:
-                limit = RegressionModel.of(approach.model, carried_links(model, approach))
+                limit = model_at_limit(model, approach)
                 other = solve_hierarchical(limit, found.designs, found.response, found.restricted)
-                if (other.restricted_loglik or other.loglik) >= (
-                    found.restricted_loglik or found.loglik
-                ) - _LIMIT_SLACK:
-                    if limit.form.family is model.form.family:
-                        other.on_edges = model
-                    else:
-                        other.limit_of = model, approach.why
-                    return other
+                if _height(other) >= _height(found) - _LIMIT_SLACK:
+                    return other.as_limit_of(model, limit, approach.why)
     return None
 
 
@@ -158,8 +156,7 @@ def solve_hierarchical(
     A `prior` on the fixed coefficients is for the start of a posterior, and does not go with `restricted`.
     """
     checks.check_model(model, response)
-    shared = len(model.prefixes) - len(designs)
-    effects, first = terms_of([designs[0]] * shared + [*designs], model.prefixes)
+    effects, first = terms_of(model.named_designs(designs))
     effects.sort(key=lambda effect: -len(effect.levels))
     base = unpenalised(model, designs, response, prior)
     keys = (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimand.methods.hierarchical.hierarchy import Hierarchy
-from estimand.methods.hierarchical.search import positive
+from estimand.methods.hierarchical.search import positive_definite
 from estimand.numerics.block_matrix import BlockMatrix
 from estimand.numerics.types import Array
 
@@ -15,7 +15,7 @@ def working_scales(hierarchy: Hierarchy, information: BlockMatrix, n: float) -> 
     """
     variances, scales, starts = hierarchy.variances, [], []
     for g, (effect, shape) in enumerate(zip(hierarchy.effects, variances.shapes, strict=True)):
-        typical = positive(information.blocks[g, g].mean(axis=-1) * (shape | shape.T))
+        typical = positive_definite(information.blocks[g, g].mean(axis=-1) * (shape | shape.T))
         scales.append(np.linalg.inv(np.linalg.cholesky(typical)).T * (shape | shape.T))
         starts.append(np.eye(len(shape))[shape] * np.sqrt(1 + n / len(effect.levels) / 4))
     dense, sizes = np.ones(len(variances.owners)), np.abs(information.corner.diagonal())

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,6 +51,10 @@ class RandomEffect(PenalisedTerm):
     @property
     def name(self) -> str:
         return f"{self.prefix}({' + '.join(self.names)} {'|' if self.correlated else '||'} {self.grouping})"
+
+    def centred(self, rows: TermColumns) -> list[Array | None]:
+        """A column of ones is None."""
+        return [own - centre if centre else own for own, centre in zip(rows.columns, self.centre, strict=True)]
 
     @property
     def uncentring(self) -> Array:
@@ -160,14 +164,14 @@ def _random_effect(predictor: int, place: int, prefix: str, rows: TermColumns) -
     return RandomEffect(predictor, place, prefix, term.grouping, rows.names, rows.levels, term.correlated, centre)
 
 
-def _each_term(designs: Sequence[Design], prefixes: Sequence[str]) -> Iterator[tuple[int, int, str, TermColumns]]:
-    for predictor, (design, prefix) in enumerate(zip(designs, prefixes, strict=True)):
-        yield from ((predictor, place, prefix, rows) for place, rows in enumerate(design.penalised))
-
-
-def terms_of(designs: Sequence[Design], prefixes: Sequence[str]) -> tuple[list[RandomEffect], list[Smooth]]:
-    """`designs` has one for each predictor that has a formula."""
-    terms, seen, smooths = list(_each_term(designs, prefixes)), set[Any](), {}
+def terms_of(designs: Sequence[tuple[str, Design]]) -> tuple[list[RandomEffect], list[Smooth]]:
+    """`designs` has each predictor's, with its prefix."""
+    terms = [
+        (predictor, place, prefix, rows)
+        for predictor, (prefix, design) in enumerate(designs)
+        for place, rows in enumerate(design.penalised)
+    ]
+    seen, smooths = set[Any](), {}
     for own in sorted((own for own in terms if own[-1].places), key=lambda own: len(own[-1].places)):
         curves = [(own[0], *axis, own[-1].term.by) for axis in own[-1].term.axes]
         smooths[own[:2]] = replace(_smooth(*own), shared=[axis for axis, key in enumerate(curves) if key in seen])

@@ -12,7 +12,9 @@ from estimand.data.design import Design
 from estimand.engine.search import Search
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.family import Family
+from estimand.families.flat import nested
 from estimand.families.placed import always_placed
+from estimand.methods.regression.basis import AS_GIVEN
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.kinks import climb_kinked
 from estimand.methods.regression.mixture_space import fewest_rows
@@ -40,7 +42,7 @@ from estimand.methods.regression.starts import (
     start_at,
 )
 from estimand.model import holes
-from estimand.model.holes import Approach
+from estimand.model.limits import Approach, approaches, distance_to_limit
 from estimand.model.links import OF_RECIPROCAL
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Solution
@@ -64,15 +66,21 @@ _NO_WEIGHT = 1e-20
 _WATCHED_ROWS = 32
 # In standard errors: a step across which a link is straight.
 _SLOPE_STEP = 0.001
+# Above this variance inflation, an inverse has no digits left.
+SINGULAR = 1e13
 _OFF_THE_EDGE = (
     "there is no estimate: the likelihood keeps rising as more of the population moves outside truncated=. Either "
     "some group's values are all at the limit, or the tail is too heavy for this family; try another, or fewer terms"
 )
 
 
+def watched_rows(length: int) -> Array:
+    return spaced_rows(length, min(_WATCHED_ROWS, length))
+
+
 def covariance_of(hessian: Array) -> Array:
     cov, inflation = invert(-hessian)
-    if not inflation < 1e13:
+    if not inflation < SINGULAR:
         raise NoEstimateError("there is no regular estimate: the data says nothing about some of the coefficients")
     return cov
 
@@ -96,10 +104,8 @@ def _with_constants(model: RegressionModel, peak: Solution[RegressionObjective])
         errors = own_rng().normal(size=(3, len(root := root_of(solution.cov)))) @ root
         if max(map(peak.objective.movement, errors)) > _LEVEL:
             raise NoEstimateError(_OFF_THE_EDGE)
-    constants, nudge = form.constants_at(peak.point), 1e-6 * np.sqrt(solution.cov.diagonal())
-    moved = form.constants_at(peak.point + nudge)
-    solution.params = {name: float(value) for name, value in (model.held | constants).items()}
-    solution.params_stderr = {name: 1e6 * float(abs(moved[name] - value)) for name, value in constants.items()}
+    solution.params = {name: float(value) for name, value in (model.held | form.constants_at(peak.point)).items()}
+    solution.params_stderr = form.errors_of_constants(peak.point, solution.cov)
     return solution
 
 
@@ -120,22 +126,22 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         self.model, self.designs, self.response, self.priors = model, designs, response, priors
         self._solve_other, self._guessers, self._find = solve_other, guessers, find
         self._spelled = model.spelled
-        self._distance_of = holes.distance_to_limit(self._spelled)
+        self._distance_of = distance_to_limit(self._spelled)
         # Where the latest climb ended.
         self._last: tuple[RegressionObjective, Array] | None = None
         self._limits: list[RegressionSolution] = []
 
     def _prepare(self, guesser: Guesser, designs: Sequence[Design], response: Response, limit: float) -> Start:
-        start, form = start_at(guesser, self.model, self.priors, designs, response, limit), self.model.form
+        start = start_at(guesser, self.model, self.priors, designs, response, limit)
         if (distance_of := self._distance_of) is None:
             return start
-        rows = spaced_rows(len(response.y), min(_WATCHED_ROWS, len(response.y)))
+        rows = watched_rows(len(response.y))
         watched, some = start.objective.predictors.over([design.take(rows) for design in designs]), response.take(rows)
-        blocks, others = watched.blocks(slice(0, len(rows))), self.model.held | dict.fromkeys(form.trials, some.trials)
+        blocks = watched.blocks(slice(0, len(rows)))
 
         def at_limit(point: Array, near: float) -> bool:
-            etas = watched.etas(blocks, point, some.offset)[: len(form.links)]
-            self._last, self._member = (start.objective, point), form.member(etas, others | form.constants_at(point))
+            etas = watched.etas(blocks, point, some.offset)
+            self._last, self._member = (start.objective, point), self.model.member(etas, point, some.trials)
             self._distance = distance_of(self._member)
             return self._distance < near
 
@@ -144,7 +150,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
     def _climb(self, guesser: Guesser) -> RegressionSolution:
         prepare, form = functools.partial(self._prepare, guesser), self.model.form
         if form.kinks and self.response.step is None:
-            peak = climb_kinked(form, prepare(self.designs, self.response, 1e3))
+            peak = climb_kinked(form, prepare(self.designs, self.response, AS_GIVEN))
         else:
             peak = self._find(prepare, self.designs, self.response, WITH_PRIOR)
         solution = _with_constants(self.model, peak)
@@ -155,11 +161,11 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
 
     def _lightest_component(self) -> float:
         """Its number of rows."""
-        mixture: Any = holes.nested(self._member)
+        mixture: Any = nested(self._member)
         return float(mixture.weights.reshape(mixture.k, -1).mean(axis=1).min()) * self.response.n
 
     def _is_separated(self) -> bool:
-        weights = holes.nested(self._member).weights  # type: ignore[attr-defined]
+        weights = nested(self._member).weights  # type: ignore[attr-defined]
         return weights.ndim > 1 and bool(np.any(weights.min(axis=1) < _NO_WEIGHT * weights.max(axis=1)))
 
     def _limit_near(self, found: RegressionSolution | None) -> RegressionSolution | None:
@@ -167,10 +173,10 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         if self._last is None or (found is not None and self._distance > NEAR_LIMIT):
             return None
         objective, point = self._last
-        for approach in sorted(holes.approaches(self._spelled, self._member), key=lambda own: own.distance):
+        for approach in sorted(approaches(self._spelled, self._member), key=lambda own: own.distance):
             if found is not None and approach.distance > NEAR_LIMIT:
                 break
-            limit = RegressionModel.of(approach.model, carried_links(self.model, approach))
+            limit = model_at_limit(self.model, approach)
             if limit.form.edges and not is_level(limit, self.designs, self.response):
                 if found is None and approach.distance < NEAR_LIMIT:
                     raise NoEstimateError(f"there is no estimate: {approach.why}, and an edge cannot follow covariates")
@@ -180,12 +186,7 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
                 is_whole = objective.response.n == self.response.n
                 bar = found.value if found else objective(point)[0] if is_whole else -np.inf
                 if max(solution.value, solution.loglik) >= bar - _LIMIT_SLACK or approach.distance < AT_LIMIT:
-                    if limit.form.family is not self.model.form.family:
-                        solution.limit_of = self.model, approach.why
-                    else:  # a parameter is at an end of its range, which is still a member of the family
-                        solution.on_edges = self.model
-                        solution.limit_of = solution.limit_of and (self.model, solution.limit_of[1])
-                    return solution
+                    return solution.as_limit_of(self.model, limit, approach.why)
         return None
 
     def starts(self) -> Iterator[Guesser]:
@@ -227,28 +228,22 @@ class _RegressionSearch(Search[Guesser, RegressionSolution]):
         return error
 
 
-def carried_links(model: RegressionModel, approach: Approach) -> Any:
-    """The links that keep the coefficients' meaning, under the limit's names."""
+def model_at_limit(model: RegressionModel, approach: Approach) -> RegressionModel:
+    """With the links that keep the coefficients' meaning, under the limit's names."""
     chosen, centre = model.link, model.form.centre
     if centre in approach.inverts and (link := OF_RECIPROCAL.get(model.form.link.name)):
         chosen = dict(chosen) if isinstance(chosen, Mapping) else {}
         chosen.pop(centre, None)
         chosen[approach.inverts[centre]] = link
-    if not isinstance(chosen, Mapping):
-        return chosen
-    return {approach.carries.get(name, name): link for name, link in chosen.items()}
+    if isinstance(chosen, Mapping):
+        chosen = {approach.carries.get(name, name): link for name, link in chosen.items()}
+    return RegressionModel.of(approach.model, chosen)
 
 
 def is_level(model: RegressionModel, designs: Sequence[Design], response: Response) -> bool:
     """Whether every row has the same distribution, so that this is the family's own fit."""
     is_plain = response.offset is None and response.precision is None and not response.is_pilot
     return is_plain and not model.form.varying and len(designs[0].names) == 1 and designs[0].intercept
-
-
-def _on_edges(model: RegressionModel, held: RegressionModel, solve: Solver) -> RegressionSolution:
-    solution = solve(held, {})
-    solution.on_edges, solution.limit_of = model, solution.limit_of and (model, solution.limit_of[1])
-    return solution
 
 
 def _places(model: RegressionModel, pinned: Sequence[str], response: Response, pooled: Fit) -> dict[str, Any]:
@@ -272,7 +267,7 @@ def _as_pooled(
     model: RegressionModel, designs: Sequence[Design], response: Response, pooled: Fit
 ) -> RegressionSolution:
     """Where there is only an intercept, and it moves an edge or a kink, so that no curvature gives its error."""
-    objective, point, *_ = start_at(functools.partial(from_pooled, found=pooled), model, None, designs, response, 1e3)
+    objective, point, *_ = start_at(functools.partial(from_pooled, found=pooled), model, None, designs, response)
     form, names = model.form, (model.form.centre, *model.form.constants)
 
     def coordinates(share: float) -> Array:
@@ -320,9 +315,9 @@ def solve_any(
             held = model.with_values(_places(model, pinned, response, pooled))
             # Among exact values the likelihood rises until an edge meets the data, whatever the coefficients are.
             if has_no_slopes or (response.is_exact and not pooled.limit_note):
-                return _on_edges(model, held, solve)
+                return solve(held, {}).on_edges_of(model)
             moved = _with_edges_moved(held, pinned, response, solve)
-            on_edges = _on_edges(model, moved, solve)
+            on_edges = solve(moved, {}).on_edges_of(model)
             if moved.held != held.held and not response.is_exact:
                 # Short of the data, an edge is a parameter like any other, and shares in the errors.
                 with suppress(DataError, EstimationError):

@@ -9,13 +9,12 @@ import numpy as np
 from scipy import special
 from scipy.linalg import block_diag
 
-from estimand.families.categorical import Categorical
+from estimand.families.flat import nested
 from estimand.methods.regression.general import softmax
 from estimand.methods.regression.inputs import NewRows
-from estimand.methods.regression.joint import lacks_others, whole_point
+from estimand.methods.regression.small_samples import lacks_others, whole_point
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface
-from estimand.model import holes
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed, Value
 from estimand.results.calibration import Calibration
@@ -41,14 +40,8 @@ def _variance_of_other(solution: RegressionSolution, n: float) -> float:
     (name,) = form.constants
     allowed, value = form.ranges[name], np.float64(solution.params[name])
     if solution.estimated_size is not None:
-        return (
-            float(
-                (allowed.to_real(value * (1 + _STEP)) - allowed.to_real(value))
-                / (value * _STEP)
-                * solution.estimated_size[1]
-            )
-            ** 2
-        )
+        slope = (allowed.to_real(value * (1 + _STEP)) - allowed.to_real(value)) / (value * _STEP)
+        return float(slope * solution.estimated_size[1]) ** 2
 
     if isinstance(solution, GLMSolution) and solution.log_dispersion_variance is not None:
         return solution.log_dispersion_variance
@@ -87,13 +80,10 @@ class Fitted(Estimated):
         """`point` ends with the coordinates of the family's constants."""
         model, rows = self.solution.model, self._rows
         if model.form.is_softmax:
-            shares = np.exp(softmax(etas, rows.length)).T
-            dists = [Categorical.unchecked({"probs": own, "levels": model.held["levels"]}) for own in shares]
+            dists = model.of_levels(np.exp(softmax(etas, rows.length)).T)
             return dists[0] if self._is_single else dists
-        others = model.held | model.form.constants_at(point) | dict.fromkeys(model.form.trials, rows.trials)
-        etas = [np.broadcast_to(eta, rows.length) for eta in etas[: len(model.form.links)]]
-        member = model.form.member(etas, others, rows.precision)
-        return holes.nested(member.member_at((1,), 0) if self._is_single else member)
+        member = model.member([np.broadcast_to(eta, rows.length) for eta in etas], point, rows.trials, rows.precision)
+        return nested(member.member_at((1,), 0) if self._is_single else member)
 
     @cached_property
     @quiet

@@ -27,7 +27,7 @@ _BLOCK_CELLS = 1 << 19
 _WORTH_THREADS = 1 << 27  # multiplications in a cross product
 _COMPILED_FROM = 1 << 18  # filled sparse cells
 # The variance inflation up to which cross products keep enough digits.
-_AS_GIVEN, _CENTRED, _WITH_FACTORS = 1e3, 1e5, 1e8
+AS_GIVEN, _CENTRED, _WITH_FACTORS = 1e3, 1e5, 1e8
 # Relative to a column's length: the error of QR, of a cross product's root, and of storing the numbers.
 _QR_NOISE, _GRAM_NOISE, _ULPS = 1e-13, 1e-7, 4
 # If centring leaves less than this share of a sum of squares, too many of its digits have cancelled.
@@ -296,7 +296,7 @@ def _with_factors(design: Design, weights: Array | None, ridge: Any, barred: Seq
     """The dense columns are conditioned alone, so that the others stay sparse."""
     stored = design.n_dense
     alone = Design(design.names[:stored], design.length, design.intercept, design.dense, rows=design.rows)
-    dense = _dense_basis(alone, weights, _AS_GIVEN, ridge, barred) if stored else Basis(alone)
+    dense = _dense_basis(alone, weights, AS_GIVEN, ridge, barred) if stored else Basis(alone)
     basis = Basis(design).changed(centre=dense.centre, whitener=dense.whitener, dropped=dense.dropped)
     gram = basis.gram(weights) + _penalty(basis, ridge)
     if _usable(basis, gram, _WITH_FACTORS):
@@ -328,7 +328,7 @@ def _tie(basis: Basis, weights: Array | None) -> float:
     return gap
 
 
-def choose(design: Design, weights: Array | None, limit: float = _AS_GIVEN, shrunk: Array | None = None) -> Basis:
+def choose(design: Design, weights: Array | None, limit: float = AS_GIVEN, shrunk: Array | None = None) -> Basis:
     """Columns are centred if their variance inflation is over `limit`. A prior determines those that are `shrunk`."""
 
     def attempt(ridge: Array | None) -> Basis | None:

@@ -16,6 +16,7 @@ from estimand.methods.mixture.labels import stick_priors
 from estimand.methods.regression.curve import CurveBasis
 from estimand.methods.regression.drawn import PointLayout
 from estimand.methods.regression.model import RegressionModel
+from estimand.methods.regression.objective import is_intercept
 from estimand.methods.regression.priors import keys_of
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.starts import pooled_values
@@ -74,14 +75,14 @@ class WeakScales:
         if not basis.design.intercept:
             centres = layout.to_shown[part, part] @ np.linalg.lstsq(gram, level * sums)[0]
             return centres, WIDTH * unit / np.sqrt(np.vecdot(back.T @ gram, back.T)), None
-        is_intercept = np.array(basis.names) == INTERCEPT
+        at_intercept = np.array(basis.names) == INTERCEPT
         # Taken in the working columns, which are centred where digits would be lost.
-        one, averages = back[:, is_intercept.argmax()], sums @ back
+        one, averages = back[:, at_intercept.argmax()], sums @ back
         centred = back - np.outer(one, averages)
         spreads = np.sqrt(np.vecdot(centred.T @ gram, centred.T))
         return (
-            np.where(is_intercept, level, 0.0),
-            WIDTH * unit / np.where(is_intercept | ~(spreads > 0), 1.0, spreads),
+            np.where(at_intercept, level, 0.0),
+            WIDTH * unit / np.where(at_intercept | ~(spreads > 0), 1.0, spreads),
             averages,
         )
 
@@ -92,7 +93,7 @@ class GivenPriors:
     def __init__(self, prior: Any, own: Any) -> None:
         (earlier, before), (named, rest) = split_prior(own.lower() if isinstance(own, str) else own), split_prior(prior)
         if isinstance(rest, Distribution):
-            earlier = {name: dist for name, dist in earlier.items() if name.rpartition("~")[2] == INTERCEPT}
+            earlier = {name: dist for name, dist in earlier.items() if is_intercept(name)}
         self.named, self._earlier = named, earlier
         self._common = next((given for given in (rest, before) if isinstance(given, Distribution)), None)
         self.word = next((given for given in (rest, before) if isinstance(given, str)), None)
@@ -101,7 +102,7 @@ class GivenPriors:
         return next((own[key] for own in (self.named, self._earlier) for key in keys_of(name) if key in own), None)
 
     def of_coefficient(self, name: str) -> Any:
-        return self.by_name(name) or (None if name.rpartition("~")[2] == INTERCEPT else self._common)
+        return self.by_name(name) or (None if is_intercept(name) else self._common)
 
     def is_proper(self, coefficient: str) -> bool:
         return self.word == WEAK or self.of_coefficient(coefficient) is not None
@@ -156,7 +157,7 @@ class RegressionPriors(GivenPriors):
             return Normal(self._fit.coef[name], WIDTH * self._fit.stderr[name] * np.sqrt(self._fit.n))
         predictor, place = self._predictor_of(name)
         centres, sds, averages = self._weak_predictors[predictor]
-        if averages is not None and name.rpartition("~")[2] == INTERCEPT:
+        if averages is not None and is_intercept(name):
             self.averages[name] = np.r_[np.zeros(self._layout.coefficients.index(name) - place), averages]
         return Normal(centres[place], sds[place])
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from estimand.data.fold import BLOCK, spans
 from estimand.engine.target import Values
-from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.flat import nested
 from estimand.methods.regression.averaged import averaged
@@ -78,9 +77,7 @@ class PointLayout:
 
     def members(self, etas: Sequence[Value], points: Array, trials: Value, precision: Value) -> Any:
         """`points` has each draw's numbers along its first axis."""
-        form = self.form
-        others = self.model.held | form.constants_at(points[self.constants]) | dict.fromkeys(form.trials, trials)
-        return form.member(etas, others, precision)
+        return self.model.member(etas, points[self.constants], trials, precision)
 
 
 def _alone(draw: Values) -> Values:
@@ -128,13 +125,11 @@ class DrawnRows:
             return np.exp(softmax(etas, len(self))).T, etas[0]
         return self._layout.members(etas, points[0], self._rows.trials, self._rows.precision), etas[0]
 
-    def _of_levels(self, shares: Array) -> list[Categorical]:
-        return [Categorical.unchecked({"probs": own, "levels": self._layout.model.held["levels"]}) for own in shares]
-
     def member(self, values: Values) -> Any:
         member = self.flat_member(values)[0]
         if self._layout.form.is_softmax:
-            return self._of_levels(member)[0] if self._is_single else self._of_levels(member)
+            dists = self._layout.model.of_levels(member)
+            return dists[0] if self._is_single else dists
         return nested(member.member_at((1,), 0) if self._is_single else member)
 
     def _means(self, points: Array, which: Array) -> Array:
@@ -168,7 +163,7 @@ class DrawnRows:
         if not form.has_levels:
             return averaged(partial(self._nodes, self._layout.points(draws)), len(self))
         means = self.mean_summary(draws, [])[0]
-        return self._of_levels(means) if form.is_softmax else form.family(np.minimum(means, 1.0))
+        return self._layout.model.of_levels(means) if form.is_softmax else form.family(np.minimum(means, 1.0))
 
 
 class FittedObservations:

@@ -29,6 +29,11 @@ def glm_of(family: type) -> GLMForm | None:
     return vars(family).get("glm")
 
 
+def standard_member(family: Any, *values: Value) -> Any:
+    """From its parameters in their usual order."""
+    return family.unchecked(dict(zip(family.standard_spelling.constraints, values, strict=True)))
+
+
 def is_normal(family: type) -> bool:
     """Whether its likelihood is that of least squares."""
     return (glm := glm_of(family)) is not None and glm.is_squares

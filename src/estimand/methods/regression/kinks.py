@@ -35,7 +35,7 @@ _LEVEL = 1e-3
 
 def _rounded(objective: RegressionObjective, step: float) -> RegressionObjective:
     response = objective.response._replace(step=np.full(len(objective.response.y), step))
-    return RegressionObjective(objective.kernel, objective.predictors, response, 1.0, objective.penalty, objective.unit)
+    return objective.replace(response=response)
 
 
 def _to_corner(objective: RegressionObjective, point: Array) -> Array:

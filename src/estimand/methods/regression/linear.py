@@ -1,9 +1,6 @@
-"""Least squares, and the exact posterior of a linear model with Normal priors."""
-
-from typing import NamedTuple
+"""Least squares."""
 
 import numpy as np
-from scipy import linalg
 
 from estimand.data.design import Design
 from estimand.errors import DataError, NoEstimateError
@@ -12,27 +9,15 @@ from estimand.methods.regression.basis import Basis, choose
 from estimand.methods.regression.glm import GLMKernel
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts
-from estimand.methods.regression.priors import Priors, penalty_of
 from estimand.methods.regression.response import Response
 from estimand.methods.regression.solution import GLMSolution
-from estimand.methods.regression.streamed.squares import suited
+from estimand.methods.regression.streamed.squares import conditioned_on_all_rows
 from estimand.model.links import IDENTITY
 from estimand.numerics.types import Array
 
-_KERNEL = GLMKernel(Normal, IDENTITY)
-# Values of sd whose posterior density is this far below the peak, in logarithms, are left out.
-_NEGLIGIBLE = 22.0
-_NODES = 64
+SQUARES = GLMKernel(Normal, IDENTITY)
 # A step that gains only this share of the squares leaves nothing to refine: from all the rows' fit, and from a pilot's.
 _REFINED_GAIN, _PILOT_GAIN = 1e-6, 0.01
-# A sum of squares that an update has cut to this share has lost digits, so it is summed afresh.
-_CANCELLED = 1e-3
-# A direction with a smaller share of its precision from the data is the prior's alone.
-_UNINFORMED = 1e-12
-# The grid of log sd is narrowed until this share of its nodes matter.
-_FILLED = 0.8
-# The unit is kept once the best sd is within this of it, on a log scale.
-_NEAR_UNIT = 3.0
 
 
 def residual_df(response: Response, size: int) -> float:
@@ -46,7 +31,7 @@ def residual_df(response: Response, size: int) -> float:
     return spare
 
 
-def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tuple[float, Array]:
+def residual_sums(basis: Basis, y: Array, weights: Array | None, point: Array) -> tuple[float, Array]:
     """The residual sum of squares and Z'Wr, from the residuals themselves so that nothing cancels."""
 
     def summarise(span: slice) -> tuple[float, Array]:
@@ -58,14 +43,6 @@ def _misfit(basis: Basis, y: Array, weights: Array | None, point: Array) -> tupl
     return basis.fold(summarise, add_parts)
 
 
-def _sums(basis: Basis, response: Response, y: Array, point: Array) -> tuple[float, Array, Array | None]:
-    """The same over all the rows, and their cross product where the basis has only a pilot's."""
-    if not response.is_pilot:
-        return *_misfit(basis, y, response.weight, point), None
-    loss, score, gram, _ = RegressionObjective(_KERNEL, Predictors((basis,)), response).totals(point, "expected")
-    return 2 * loss, score, gram
-
-
 def least_squares(model: RegressionModel, design: Design, response: Response) -> GLMSolution:
     y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
     basis = choose(design, weights)
@@ -73,10 +50,12 @@ def least_squares(model: RegressionModel, design: Design, response: Response) ->
     for _ in range(3):
         # Refining on the residuals recovers the digits that the normal equations lose.
         if response.is_pilot:
-            basis, point, squares, score = suited(RegressionObjective(_KERNEL, Predictors((basis,)), response), point)
+            basis, point, squares, score = conditioned_on_all_rows(
+                RegressionObjective(SQUARES, Predictors((basis,)), response), point
+            )
             enough = _PILOT_GAIN
         else:
-            (squares, score), enough = _misfit(basis, y, weights, point), _REFINED_GAIN
+            (squares, score), enough = residual_sums(basis, y, weights, point), _REFINED_GAIN
         step = basis.inverse.dot(score)
         gain = step.dot(score)
         point = point + step
@@ -90,90 +69,7 @@ def least_squares(model: RegressionModel, design: Design, response: Response) ->
         df = residual_df(response, basis.size)
         dispersion = squares / df
     solution = GLMSolution(
-        model, _KERNEL, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion
+        model, SQUARES, Predictors((basis,)), response, point, basis.inverse, squares / 2, dispersion
     )
     solution.df, solution.pearson, solution.method = df, squares, "least squares"
-    return solution
-
-
-class RidgePosterior(NamedTuple):
-    """A mixture over values of sd. Given each, the coefficients are independent Normals along `axes`.
-
-    `means` and `variances` have a row for each axis and a column for each value of sd.
-    """
-
-    sd: Array
-    log_weights: Array
-    centre: Array
-    axes: Array
-    means: Array
-    variances: Array
-
-
-def _given_sd(
-    sd: Array, unit: float, shares: Array, pulls: tuple[Array, Array], squares: float, n: float
-) -> tuple[Array, Array, Array]:
-    """Each sd's log evidence, means and variances. `shares` is the data's part of each axis's precision at `unit`."""
-    ratio = (unit / sd) ** 2
-    precision = np.outer(shares, ratio) + (1 - shares)[:, None]
-    pull = np.outer(pulls[0], ratio) + pulls[1][:, None]
-    log_evidence = (
-        0.5 * (pull * pull / precision - np.log(precision)).sum(axis=0) - n * np.log(sd) - squares / (2 * sd**2)
-    )
-    return log_evidence, pull / precision, 1 / precision
-
-
-def ridge(model: RegressionModel, design: Design, response: Response, priors: Priors) -> GLMSolution:
-    """An unknown sd is integrated out, with a flat prior on its logarithm, or on itself if the fit can be exact."""
-    y, weights = response.y if response.offset is None else response.y - response.offset, response.weight
-    basis = choose(design, weights, shrunk=priors.shrunk(design))
-    predictors, n, held = Predictors((basis,)), response.n, model.dispersion
-    penalty, point = penalty_of(model, priors, predictors), basis.project(y, weights)
-    assert penalty is not None
-    squares, score, gram = _sums(basis, response, y, point)
-    if gram is None:
-        gram = basis.cross if basis.whitener is None and design.sparse is None else basis.gram(weights)
-    stiffness = -penalty(point)[2]
-    precision = 1.0 if response.precision is None else response.precision.mean()
-    unit = float(np.sqrt(held or np.var(y) * precision or y[0] ** 2 or 1.0))
-    for _ in range(1 if held else 4):
-        try:
-            shares, axes = linalg.eigh(gram / unit**2, gram / unit**2 + stiffness)
-        except linalg.LinAlgError:
-            raise NoEstimateError("the prior is too wide to settle the redundant columns; narrow it") from None
-        shares = np.clip(shares, 0.0, 1.0)
-        step = axes @ (axes.T @ (score / unit**2 + penalty(point)[1]))
-        point, before = point + step, squares
-        squares, score = squares - step @ (2 * score - gram @ step), score - gram @ step
-        if squares < _CANCELLED * before:
-            squares, score, _ = _sums(basis, response, y, point)
-        pulls = axes.T @ score / unit**2, axes.T @ penalty(point)[1]
-        counted = n - (np.count_nonzero(shares > _UNINFORMED) >= n)
-        low, high = (0.0, 0.0) if held else (-12.0, 24.0)
-        for _ in range(1 if held else 6):
-            grid = np.linspace(low, high, 1 if held else _NODES)
-            log_evidence, means, variances = _given_sd(unit * np.exp(grid), unit, shares, pulls, squares, counted)
-            alive = np.flatnonzero(log_evidence >= log_evidence.max() - _NEGLIGIBLE)
-            if len(alive) > _FILLED * _NODES:
-                break
-            low, high = grid[max(alive[0] - 1, 0)], grid[min(alive[-1] + 1, len(grid) - 1)]
-        sd, best = unit * np.exp(grid), grid[log_evidence.argmax()]
-        unit *= np.exp(best)
-        if abs(best) < _NEAR_UNIT:
-            break
-    else:
-        raise NoEstimateError("the model fits the data exactly, so sd has no posterior; hold it, as in es.Normal(sd=1)")
-    log_weights = log_evidence - np.logaddexp.reduce(log_evidence)
-    chances = np.exp(log_weights)
-    mean = means @ chances
-    apart = (means - mean[:, None]) * np.sqrt(chances)
-    cov = axes @ (np.diag(variances @ chances) + apart @ apart.T) @ axes.T
-    step, variance = axes @ mean, float(np.exp(2 * np.log(sd) @ chances))
-    estimate, loss = point + step, max(squares - step @ (2 * score - gram @ step), 0.0) / 2
-    solution = GLMSolution(model, _KERNEL, predictors, response, estimate, cov / variance, loss, variance)
-    solution.posterior, solution.method = (
-        RidgePosterior(sd, log_weights, point, axes, means, variances),
-        "its exact posterior",
-    )
-    solution.fitted_dispersion, solution.pearson = variance, solution.deviance
     return solution

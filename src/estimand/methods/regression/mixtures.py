@@ -36,7 +36,7 @@ def _alone(design: Design, rows: Response, part: Family, form: Form, has_main: b
         return {name: link.forward(np.float64(values[name])) for name, link in form.links.items()}
     model, basis = (
         RegressionModel.of(part.replace(**dict.fromkeys(part.holes)), form.link.name),
-        choose(design, rows.weight, 1e3),
+        choose(design, rows.weight),
     )
     guess = next(guessers(model))[0](model, basis, rows)
     others = {name: form.links[name].forward(np.float64(guess.others[name])) for name in form.mains[1:]}
@@ -123,7 +123,7 @@ def rival_estimates(
     """At each optimum that a posterior may have mass at, the coefficients and the constants by name."""
     space, optima = _search(model, designs, response)
     for point in with_rivals(space, space.cloud(), optima[0][0]) if optima else ():
-        objective, start, *_ = start_at(functools.partial(_guess, space, point), model, None, designs, response, 1e3)
+        objective, start, *_ = start_at(functools.partial(_guess, space, point), model, None, designs, response)
         size, predictors = len(start) - len(model.form.constants), objective.predictors
         coefficients = dict(zip(predictors.names[:size], predictors.shown(start)[:size], strict=True))
         yield coefficients | model.form.constants_at(start[size:])

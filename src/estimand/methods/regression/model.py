@@ -9,6 +9,7 @@ import numpy as np
 from estimand.data.columns import refuse_first
 from estimand.data.design import Design
 from estimand.families.base import Distribution, Spelling
+from estimand.families.categorical import Categorical
 from estimand.families.family import Family
 from estimand.families.glm import Shortcut
 from estimand.methods.mixture.univariate.space import flat_with_starts
@@ -17,10 +18,13 @@ from estimand.model import holes
 from estimand.model.chart import Chart
 from estimand.model.links import LOG, LOGIT, Link, link_named, natural_link
 from estimand.model.priors import priors_of
-from estimand.numerics.types import Value
+from estimand.numerics.types import Array, Value
 
 # One link for the main parameter, or a link for each of some parameters.
 LinkOption = str | Mapping[str, str] | None
+
+# In standard errors, the step for a constant's slope.
+_NUDGE = 1e-6
 
 
 class Form:
@@ -90,6 +94,15 @@ class Form:
     def constants_at(self, point: Any) -> dict[str, Any]:
         """The parameters that are the same in every row, whose coordinates end `point`."""
         return self.chart.values(point[len(point) - self.chart.size :])
+
+    def errors_of_constants(self, point: Array, cov: Array) -> dict[str, float]:
+        """Their standard errors, by the delta method."""
+        moved = self.constants_at(point + _NUDGE * np.sqrt(cov.diagonal()))
+        return {name: float(abs(moved[name] - value) / _NUDGE) for name, value in self.constants_at(point).items()}
+
+    def dispersion_of(self, params: Mapping[str, Any]) -> float:
+        """An exponential family's, from whichever parameter gives its spread."""
+        return 1.0 if self.spread is None else float(params[self.spread] ** (1 / self.power))
 
     def weighted(self, values: dict[str, Value], precision: Value) -> Any:
         if precision is not None and self.spread is not None:
@@ -181,6 +194,16 @@ class RegressionModel(NamedTuple):
         shared = len(self.prefixes) - len(designs)
         return list(zip(self.prefixes, [designs[0]] * shared + [*designs], strict=True))
 
+    def member(self, etas: Sequence[Value], point: Any, trials: Value, precision: Value = None) -> Any:
+        """The distribution at the predictors that begin `etas`, and the constants whose coordinates end `point`."""
+        form = self.form
+        others = self.held | form.constants_at(point) | dict.fromkeys(form.trials, trials)
+        return form.member(etas[: len(form.links)], others, precision)
+
+    def of_levels(self, shares: Array) -> list[Categorical]:
+        """A distribution for each row of probabilities."""
+        return [Categorical.unchecked({"probs": own, "levels": self.held["levels"]}) for own in shares]
+
     def check_ranges(self, etas: Sequence[Value]) -> None:
         """A link such as the identity can take a parameter where the family has no member."""
         for (name, link), eta in zip(self.form.links.items(), etas, strict=False):
@@ -195,10 +218,7 @@ class RegressionModel(NamedTuple):
     @property
     def dispersion(self) -> float | None:
         """None if it is to be estimated."""
-        spread = self.form.spread
-        if spread is None:
-            return 1.0
-        return float(self.held[spread] ** (1 / self.form.power)) if spread in self.held else None
+        return self.form.dispersion_of(self.held) if self.form.spread in (None, *self.held) else None
 
 
 def _rebuilt(

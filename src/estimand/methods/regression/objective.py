@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from estimand.data.design import Design
+from estimand.data.design import INTERCEPT, Design
 from estimand.families.glm import Wanted
 from estimand.methods.regression.basis import Basis, constant
 from estimand.methods.regression.general import pairs
@@ -21,6 +21,11 @@ T = TypeVar("T")
 
 def add_parts(first: Any, second: Any) -> Any:
     return tuple(a + b for a, b in zip(first, second, strict=True))
+
+
+def is_intercept(name: str) -> bool:
+    """Of any predictor, whose prefix ends in ~."""
+    return name.rpartition("~")[2] == INTERCEPT
 
 
 class RowKernel(Protocol):
@@ -150,15 +155,16 @@ class RegressionObjective:
         self.scale, self.penalty, self.unit = scale, penalty, unit
         self._bound: dict[str, Any] = {}
 
+    def replace(self, **changes: Any) -> "RegressionObjective":
+        return RegressionObjective(**{name: own for name, own in vars(self).items() if name != "_bound"} | changes)
+
     def about(self, point: Array) -> "RegressionObjective":
         """The same function, whose `movement` is that from `point`."""
-        return RegressionObjective(
-            self.kernel, self.predictors.about(point), self.response, self.scale, self.penalty, self.unit
-        )
+        return self.replace(predictors=self.predictors.about(point))
 
     def on(self, predictors: Predictors, rows: Response) -> "RegressionObjective":
         """The part that comes from other rows, which has no prior."""
-        return RegressionObjective(self.kernel, predictors, rows, self.scale, None, self.unit)
+        return self.replace(predictors=predictors, response=rows, penalty=None)
 
     def _bind(self, span: slice, what: Wanted) -> tuple[list[Block], Any, Array | None, Array | None]:
         if (bound := self._bound.get(what)) is not None:

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from estimand.data.fold import BLOCK, spans
+from estimand.data.fold import BLOCK
 from estimand.engine.slopes import slopes_of
 from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, differenced
-from estimand.errors import EstimationError, NoEstimateError
+from estimand.errors import NoEstimateError
 from estimand.methods.mixture.labels import Relabelling
+from estimand.methods.mixture.posterior_peaks import peaks_in_one_order
 from estimand.methods.regression.coefficient_priors import GivenPriors, RegressionPriors
 from estimand.methods.regression.drawn import DrawnRows, FittedObservations, PointLayout
 from estimand.methods.regression.mixtures import rival_estimates
 from estimand.methods.regression.posterior_start import starting_fit
 from estimand.methods.regression.priors import JEFFREYS
+from estimand.model.stacks import climbed_by_gradient, in_slices, no_peak
 from estimand.model.stated import StatedPriors
 from estimand.numerics.hamiltonian import Gradient
-from estimand.numerics.peaks import Mode, climb_by_gradient, find_modes, heaviest
+from estimand.numerics.peaks import Mode, find_modes
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array
 from estimand.results.posterior_model import PosteriorModel
@@ -94,18 +96,17 @@ class RegressionTarget(Target):
     def _start(self, rival: Mapping[str, float] | None = None) -> tuple[Array, Array]:
         return self._priors.start(values := self._estimates(rival), self._rough_axes(values), self._stated.priors)
 
-    def _climbed(self, points: Sequence[Array], axes: Array) -> list[Mode]:
+    def _climbed(self, points: Sequence[Array] | Array, axes: Array) -> list[Mode]:
         form = self._layout.form
         has_kinks = form.kinks or any(prior.kinks for prior in self._stated.priors.values())
         # A fit on an edge has no gradient, and gradients across a kink give no curvature.
         if form.edges or (has_kinks and len(points[0]) == len(axes) <= _MOST_BY_VALUES):
             modes = find_modes(self.log_density, np.concatenate([own + np.r_[axes.T, -axes.T] for own in points]))
         else:
-            gradient = self.gradient(np.linalg.norm(axes, axis=1))
-            modes = [climb_by_gradient(self.log_density, gradient, point, axes) for point in points]
+            modes = climbed_by_gradient(self.log_density, self.gradient(np.linalg.norm(axes, axis=1)), points, axes)
         if not (modes := [mode for mode in modes if np.isfinite(mode.log_mass)]):
-            raise EstimationError("no parameters that the prior allows were found to give every row a chance")
-        return heaviest(modes)
+            raise no_peak()
+        return modes
 
     def peaks(self) -> list[Mode]:
         point, axes = self._start()
@@ -131,8 +132,8 @@ class _JeffreysTarget(RegressionTarget):
 
     def _loglik(self, numbers: Array, with_slopes: bool) -> tuple[Array, Any]:
         working = self._layout.working(numbers)
-        prior = [self._log_prior(working[span]) for span in spans(len(working), max(BLOCK // self._columns.size, 1))]
-        return self._likelihood(working, False)[0] + np.concatenate(prior), None
+        prior = in_slices(self._log_prior, working, self._columns.size, BLOCK)
+        return self._likelihood(working, False)[0] + prior, None
 
     def gradient(self, scales: Array) -> Gradient:
         return differenced(self.log_density, scales)
@@ -156,7 +157,7 @@ class _MixtureTarget(RegressionTarget):
             (part, [stated.priors[layout.names[i]] for i in own], shares[j] if isinstance(shares, np.ndarray) else None)
             for j, (part, own) in enumerate(zip(model.components, self._places, strict=True))
         ]
-        self._labels, self._families = Relabelling(kinds, self._places, layout.sticks), [*map(type, model.components)]
+        self._labels = Relabelling(kinds, self._places, layout.sticks)
         has_own_priors = any(layout.names[place] in priors.named for place in layout.sticks)
         if self._labels.groups and (isinstance(model.weights, str) or has_own_priors):
             raise ValueError(
@@ -187,12 +188,8 @@ class _MixtureTarget(RegressionTarget):
         point, axes = self._start()
         solution = self._fit.solution
         rivals = [self._start(own)[0] for own in rival_estimates(solution.asked, solution.designs, solution.given)]
-        modes = self._climbed([point, *self._labels.other_orders(point, self._families), *rivals], axes)
-        if self._labels.groups:
-            self._labels.separate(modes[0])
-            self.symmetry = self._labels
-            modes = self._climbed(list(self._labels.canonical(np.array([mode.point for mode in modes]))), axes)
-        return modes
+        climbed = partial(self._climbed, axes=axes)
+        return peaks_in_one_order(self, self._labels, self._layout.mixture, [point, *rivals], climbed)
 
 
 class RegressionPosteriorModel(PosteriorModel):

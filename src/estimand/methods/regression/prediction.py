@@ -18,10 +18,11 @@ from estimand.families.normal import Normal
 from estimand.families.symmetric import StudentT
 from estimand.methods.regression.averaged import LogStudentT, averaged
 from estimand.methods.regression.general import softmax
-from estimand.methods.regression.linear import RidgePosterior
+from estimand.methods.regression.glm import standard_member
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.recorded import drawn, drawn_levels
 from estimand.methods.regression.response import Response
+from estimand.methods.regression.ridge import posterior_of_combinations
 from estimand.methods.regression.solution import ConstantNodes, RegressionSolution, RowErrors
 from estimand.model.links import IDENTITY, LOG
 from estimand.numerics.seeds import own_rng
@@ -51,22 +52,6 @@ def check_interval(interval: str | None, level: float | None, precision_weights:
     level = 0.95 if level is None else level
     check_level(level)
     return level
-
-
-def _mixture_nodes(family: Any, means: Array, sds: Array, log_weights: Array, rows: Array) -> tuple[Family, Array]:
-    members = family.unchecked(dict(zip(family.standard_spelling.constraints, (means[rows], sds[rows]), strict=True)))
-    return members, np.broadcast_to(log_weights, (len(rows), len(log_weights)))
-
-
-def posterior_of(
-    posterior: RidgePosterior, centres: Array, loadings: Array, noise: Value = 0.0, family: Any = Normal
-) -> Family:
-    """The posterior of linear combinations with these `loadings` on its axes, plus `noise` times the variance."""
-    means = centres[:, None] + loadings @ posterior.means
-    sds = np.sqrt(loadings**2 @ posterior.variances + np.reshape(noise, (-1, 1)) * posterior.sd**2)
-    if len(posterior.sd) == 1:
-        return family.unchecked(dict(zip(family.standard_spelling.constraints, (means[:, 0], sds[:, 0]), strict=True)))
-    return averaged(functools.partial(_mixture_nodes, family, means, sds, posterior.log_weights), len(centres))
 
 
 class Prediction:
@@ -129,7 +114,7 @@ class Prediction:
         posterior, basis = self.solution.posterior, self._predictors.bases[0]
         assert posterior is not None
         loadings = basis.each_row(lambda span: basis.block(span).times(posterior.axes), filled=True)
-        return posterior_of(
+        return posterior_of_combinations(
             posterior, self._predictors.each_row(posterior.centre, self._offset)[0], loadings, noise, family
         )
 
@@ -257,7 +242,7 @@ class Prediction:
         for span in spans(self.length, SMALL_BLOCK // 64):
             etas = self.etas[:, span, None] + np.einsum("rij,jn->irn", roots[span], draws)
             probs = np.exp(softmax([eta.ravel() for eta in etas], etas[0].size)).reshape(len(levels), *etas[0].shape)
-            found += [Categorical.unchecked({"probs": row, "levels": levels}) for row in probs.mean(axis=2).T]
+            found += self.solution.model.of_levels(probs.mean(axis=2).T)
         return found
 
     @property
@@ -290,7 +275,7 @@ class Prediction:
             return self._exact(self._noise, form.family)
         if nodes is None and (found := self._centre_and_scale()) is not None:
             if np.all((df := self._errors.new_df) == np.inf):
-                return form.family.unchecked(dict(zip(form.family.standard_spelling.constraints, found, strict=True)))
+                return standard_member(form.family, *found)
             given = {"df": np.minimum(df, _MOST_DF), "loc": found[0], "scale": found[1]}
             return (LogStudentT if solution.on_logs else StudentT).unchecked(given)
         if self.precision is not None:

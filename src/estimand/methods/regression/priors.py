@@ -12,7 +12,7 @@ from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.methods.regression.glm import GLMKernel, is_normal, spread_out
 from estimand.methods.regression.model import RegressionModel
-from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts
+from estimand.methods.regression.objective import Predictors, RegressionObjective, add_parts, is_intercept
 from estimand.model.priors import Prior
 from estimand.numerics.derivatives import taylor
 from estimand.numerics.expression import Graph
@@ -52,7 +52,7 @@ class Priors:
     def of(self, name: str) -> Family | None:
         if isinstance(self.given, dict):
             return next((self.given[key] for key in keys_of(name) if key in self.given), None)
-        return None if name.rpartition("~")[2] == INTERCEPT else self.given
+        return None if is_intercept(name) else self.given
 
     @property
     def all_normal(self) -> bool:

@@ -1,6 +1,5 @@
 """A fitted regression."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -27,9 +26,8 @@ from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.basis import THREADED, is_small
 from estimand.methods.regression.edges import EdgeProfile
 from estimand.methods.regression.inputs import Inputs, NewRows
-from estimand.methods.regression.joint import calibration_of, constant_nodes, is_small_and_regular, joined, lacks_others
 from estimand.methods.regression.model import RegressionModel
-from estimand.methods.regression.prediction import Prediction, check_interval, fitted, posterior_of
+from estimand.methods.regression.prediction import Prediction, check_interval, fitted
 from estimand.methods.regression.recorded import (
     normal_scores,
     observations,
@@ -38,6 +36,15 @@ from estimand.methods.regression.recorded import (
     score_ranges,
 )
 from estimand.methods.regression.response import Response
+from estimand.methods.regression.ridge import posterior_of_combinations
+from estimand.methods.regression.robust import robust_cov, with_robust_errors
+from estimand.methods.regression.small_samples import (
+    calibration_of,
+    constant_nodes,
+    is_small_and_regular,
+    joined,
+    lacks_others,
+)
 from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.methods.regression.solve import solve
 from estimand.methods.regression.uncertainty import sandwich_on, standardised_surface, trial_of_scores
@@ -329,13 +336,13 @@ class Regression(Fit):
 
     def _profile_surface(self, solution: RegressionSolution, subject_at: Callable[[Array], Any]) -> Surface:
         # Where the classes are separated, Jeffreys' prior alone shapes the region, which then branches.
-        objective, may_branch = diagnostics.target(solution, self.prior), isinstance(self.prior, str)
+        objective, may_branch = diagnostics.maximised(solution, self.prior), isinstance(self.prior, str)
         return standardised_surface(subject_at, solution.point, solution.model_cov, self.n, objective, may_branch)
 
     def _profile_sandwich(self, solution: RegressionSolution, surface: Surface) -> Sandwich | None:
         if self.robust_kind is None or self._is_exact:
             return None
-        return sandwich_on(surface, solution.model_cov, diagnostics.robust_cov(solution, "HC1", None))
+        return sandwich_on(surface, solution.model_cov, robust_cov(solution, "HC1", None))
 
     @cached_property
     def _surface(self) -> Surface:
@@ -413,7 +420,7 @@ class Regression(Fit):
         if (posterior := self.solution.posterior) is None:
             return self._t_intervals(level, self.df)
         shown = self.solution.predictors.shown
-        exact = posterior_of(posterior, shown(posterior.centre), shown(posterior.axes))
+        exact = posterior_of_combinations(posterior, shown(posterior.centre), shown(posterior.axes))
         return self._named_intervals(*exact.quantile([[0.5 - level / 2], [0.5 + level / 2]]))
 
     def _t_intervals(self, level: float, df: Any) -> ConfidenceIntervals:
@@ -530,18 +537,7 @@ class Regression(Fit):
         return self._with_sandwich(kind, None if cluster is None else self.inputs.groups(cluster))
 
     def _with_sandwich(self, kind: str | None, groups: Array | None) -> "Regression":
-        solution = copy.copy(self.solution)
-        if kind is None and groups is None:
-            kind = "HC3" if isinstance(solution, GLMSolution) else "HC1"
-        kind = str(kind or ("HC1" if solution.is_quadratic else "HC0")).upper()
-        solution.cov = diagnostics.robust_cov(solution, kind, groups)
-        if (joint := solution.joint or self.solution).params_stderr:
-            cov = solution.cov if solution.joint is None else diagnostics.robust_cov(joint, "HC1", groups)
-            widening = np.sqrt(cov.diagonal() / joint.bread.diagonal())
-            solution.widen_others(widening / solution.widening)
-            solution.widening = widening
-        if groups is not None:
-            solution.df = int(groups.max())
+        solution, kind = with_robust_errors(self.solution, kind, groups)
         result = self._like(solution)
         result.robust_kind = kind if groups is None else f"{kind}, {groups.max() + 1:,} clusters"
         result.clusters = groups

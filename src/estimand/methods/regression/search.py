@@ -12,9 +12,9 @@ import numpy as np
 
 from estimand.data.design import Design
 from estimand.errors import EstimationError, NoEstimateError
-from estimand.methods.regression.basis import SMALL, Basis, choose, lengths
+from estimand.methods.regression.basis import AS_GIVEN, SMALL, Basis, choose, lengths
 from estimand.methods.regression.glm import GLMKernel
-from estimand.methods.regression.objective import Predictors, RegressionObjective
+from estimand.methods.regression.objective import Predictors, RegressionObjective, is_intercept
 from estimand.methods.regression.response import Response
 from estimand.numerics.newton import maximise
 from estimand.numerics.seeds import own_rng
@@ -38,6 +38,8 @@ _MOST_STIFFER = 10.0
 _STALE = 0.01
 # The variance inflation up to which single precision leaves six digits in the standard errors.
 _SINGLE_INFLATION = 100.0
+# Long data's columns are centred from this variance inflation, so that single precision can serve.
+_LONG_AS_GIVEN = 10.0
 # Predictors that move this far while the log-likelihood gains so little are on their way to infinity.
 _RUNAWAY_MOVEMENT, _RUNAWAY_GAIN = 0.05, 1e-6
 # Distances to a limit of the family: that at which it is compared with the end of a climb, that at which the climb
@@ -216,14 +218,16 @@ def _from_pilot(
 ) -> Solution[RegressionObjective] | None:
     """None if the pilot is no guide to the whole, as when it lacks a rare level."""
     try:
-        pilot, point, reach, _ = start = prepare([d.take(rows).copied() for d in designs], response.take(rows), 10.0)
+        pilot, point, reach, _ = start = prepare(
+            [d.take(rows).copied() for d in designs], response.take(rows), _LONG_AS_GIVEN
+        )
     except EstimationError:
         return None
     exact = pilot.predictors.over(designs)
     if any(basis.breaks_tie(basis.design).any() for basis in dict.fromkeys(exact.bases)):
         return None
     pilot.predictors = _in_single(pilot.predictors)
-    whole = RegressionObjective(pilot.kernel, exact, response, pilot.scale, pilot.penalty, pilot.unit)
+    whole = pilot.replace(predictors=exact, response=response)
     share = len(rows) / len(response.y)
     pilot.scale /= share
     rough = maximise(pilot, point, size=len(response.y), reach=reach, polishing=True, tolerance=1 / share)
@@ -234,8 +238,8 @@ def _from_stream(
     prepare: Prepare, designs: Sequence[Design], response: Response, advice: str
 ) -> Solution[RegressionObjective]:
     """The rows in hand are a stream's pilot. They give the columns and a start, and if they can, a Hessian."""
-    pilot, point, reach, at_limit = start = prepare(designs, response.take(slice(None)), 10.0)
-    whole = RegressionObjective(pilot.kernel, pilot.predictors, response, pilot.scale, pilot.penalty, pilot.unit)
+    pilot, point, reach, at_limit = start = prepare(designs, response.take(slice(None)), _LONG_AS_GIVEN)
+    whole = pilot.replace(response=response)
     pilot.scale *= response.n / pilot.response.n
     rough = maximise(
         pilot, point, size=response.n, reach=reach, tolerance=1e-8 * response.n / pilot.response.n, max_iterations=30
@@ -254,7 +258,7 @@ def _moved_coefficients(objective: RegressionObjective, direction: Array, least:
             sizes.append(spread[basis.shown])
     effects, names = np.abs(predictors.shown(direction)) * np.concatenate(sizes), predictors.names
     if effects.max() < _INTERCEPT_ONLY * objective.movement(direction) * objective.unit:
-        return [name for name in names if name.endswith("Intercept")]
+        return [name for name in names if is_intercept(name)]
     return [names[index] for index in np.argsort(-effects, kind="stable") if effects[index] > least * effects.max()]
 
 
@@ -295,9 +299,7 @@ def _rebased(start: Start, point: Array) -> Start | None:
     better = choose(basis.design, weights, 1.0)
     if list(better.dropped) != list(basis.dropped):
         return None
-    objective = RegressionObjective(
-        old.kernel, Predictors([better], old.predictors.prefixes), old.response, old.scale, unit=old.unit
-    )
+    objective = old.replace(predictors=Predictors([better], old.predictors.prefixes))
     return Start(objective, better.project(basis.predictor(point), weights))
 
 
@@ -364,6 +366,6 @@ def find_peak(
     if rows is not None and (peak := _from_pilot(prepare, designs, response, rows)):
         return peak
     if len(response.y) * width <= SMALL and len(response.y) * width**2 < _COSTLY_HESSIAN:
-        return climb(prepare(designs, response, 1e3), advice)
-    start = prepare(designs, response, 10.0)
+        return climb(prepare(designs, response, AS_GIVEN), advice)
+    start = prepare(designs, response, _LONG_AS_GIVEN)
     return _with_few_hessians(start) or climb(start, advice)

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.design import Design
 from estimand.data.fold import SMALL_BLOCK, fold
 from estimand.methods.regression.basis import Basis
-from estimand.methods.regression.glm import GLMKernel
+from estimand.methods.regression.glm import GLMKernel, standard_member
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective, RowKernel
 from estimand.methods.regression.response import Response
@@ -19,7 +19,7 @@ from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array, Value
 
 if TYPE_CHECKING:
-    from estimand.methods.regression.linear import RidgePosterior
+    from estimand.methods.regression.ridge import RidgePosterior
 
 # In the logarithm of a dispersion that is searched for: the error allowed, and the step for its curvature.
 _DISPERSION_ERROR, _DISPERSION_STEP = 1e-7, 1e-2
@@ -60,6 +60,8 @@ class RegressionSolution(Solution[RegressionObjective]):
     estimated_size: tuple[float, float] | None = None
     # The factors by which a sandwich has widened the errors so far.
     widening: Array | float = 1.0
+    # What `df` was before clustered errors replaced it.
+    unclustered_df: float | None = None
     # Where there are no rows to find them from: a small sample's 95% intervals, and what its predictions average over.
     intervals: list[tuple[float, float]] | None = None
     nodes: ConstantNodes | None = None
@@ -100,6 +102,18 @@ class RegressionSolution(Solution[RegressionObjective]):
     def asked(self) -> RegressionModel:
         """The model that was asked for, of which `model` may be the limit."""
         return self.limit_of[0] if self.limit_of else self.on_edges or self.model
+
+    def on_edges_of(self, asked: RegressionModel) -> Self:
+        """As the fit of a model that has holes where this one holds values."""
+        self.on_edges, self.limit_of = asked, self.limit_of and (asked, self.limit_of[1])
+        return self
+
+    def as_limit_of(self, asked: RegressionModel, limit: RegressionModel, why: str) -> Self:
+        """A parameter at an end of its range still gives a member of the family."""
+        if limit.form.family is asked.form.family:
+            return self.on_edges_of(asked)
+        self.limit_of = asked, why
+        return self
 
     @property
     def pinned_edges(self) -> tuple[str, ...]:
@@ -182,9 +196,7 @@ class RegressionSolution(Solution[RegressionObjective]):
     @property
     def variance(self) -> float:
         """Of a Normal with one spread, in whichever spelling, at a precision weight of 1."""
-        form = self.model.form
-        assert form.spread is not None
-        return float(self.others[form.spread] ** (1 / form.power))
+        return self.model.form.dispersion_of(self.others)
 
     @property
     def others(self) -> dict[str, float]:
@@ -279,8 +291,7 @@ class GLMSolution(RegressionSolution):
             if form.log_family is None:
                 logs = member.unchecked_logpdf(rows.observed)
             else:
-                named = zip(form.log_family.standard_spelling.constraints, member.given.values(), strict=True)
-                logs = form.log_family.unchecked(dict(named)).unchecked_logpdf(rows.y) - rows.y
+                logs = standard_member(form.log_family, *member.given.values()).unchecked_logpdf(rows.y) - rows.y
             return logs.sum() if rows.frequency is None else logs @ rows.frequency
 
         def total(piece: Response) -> float:

@@ -9,16 +9,17 @@ import numpy as np
 from estimand.data.design import Design, check_width
 from estimand.errors import EstimationError
 from estimand.methods.regression.any_family import LAPLACE, covariance_of, is_level, solution_at, solve_any
-from estimand.methods.regression.basis import choose
+from estimand.methods.regression.basis import AS_GIVEN, choose
 from estimand.methods.regression.curve import CurveDesign
 from estimand.methods.regression.general import Softmax
 from estimand.methods.regression.glm import GLMKernel
-from estimand.methods.regression.linear import least_squares, residual_df, ridge
+from estimand.methods.regression.linear import least_squares, residual_df
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.nonlinear.search import solve_curve
 from estimand.methods.regression.objective import Predictors, RegressionObjective
 from estimand.methods.regression.priors import JEFFREYS, Priors, penalty_of, with_jeffreys
 from estimand.methods.regression.response import Response
+from estimand.methods.regression.ridge import ridge
 from estimand.methods.regression.search import WITH_PRIOR, ScoringSolution, Start, find_peak
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.starts import basis_of, first_guess, pooled_fit
@@ -100,7 +101,7 @@ def _glm(model: RegressionModel, designs: Sequence[Design], response: Response, 
 
 
 def _firth(model: RegressionModel, designs: Sequence[Design], response: Response) -> GLMSolution:
-    objective, point, *_ = _start_glm(model, model.glm_kernel(), None, designs, response, 1e3)
+    objective, point, *_ = _start_glm(model, model.glm_kernel(), None, designs, response, AS_GIVEN)
     # The Hessian is approximate, so the steps shrink steadily and not by squaring.
     found = maximise(
         functools.partial(with_jeffreys, objective), point, size=response.n, tolerance=1e-16, max_iterations=2000
@@ -124,7 +125,7 @@ def _reported(solution: RegressionSolution, priors: Priors | None) -> Regression
         return solution
     predictors = Predictors(solution.predictors.bases[:1])
     own = slice(predictors.size)
-    dispersion = 1.0 if form.spread is None else solution.params[form.spread] ** (1 / form.power)
+    dispersion = form.dispersion_of(solution.params)
     kernel, penalty = model.glm_kernel(solution.params), penalty_of(model, priors, predictors)
     given = RegressionObjective(kernel, predictors, response, 1 / dispersion, penalty)
     peak = _expected_peak(given, solution.point[own], solution.iterations)

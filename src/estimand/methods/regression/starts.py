@@ -22,10 +22,10 @@ from estimand.families.gamma import Gamma
 from estimand.families.normal import Normal
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.univariate.space import flat_with_starts
-from estimand.methods.regression.basis import Basis, choose, constant
+from estimand.methods.regression.basis import AS_GIVEN, Basis, choose, constant
 from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import GLMKernel
+from estimand.methods.regression.glm import GLMKernel, standard_member
 from estimand.methods.regression.linear import residual_df
 from estimand.methods.regression.model import Form, RegressionModel
 from estimand.methods.regression.objective import Predictors, RegressionObjective
@@ -140,8 +140,7 @@ def other_guesses(form: Form, flat: Array, response: Response, resistant: bool) 
     """Starts for the parameters beside the centre, from the response with its trend taken out."""
     family, guesses = form.family, dict.fromkeys(form.spelling.constraints, 1.0)
     if (declared := next(iter(family().starting_values(Points(flat, response.frequency))), None)) is not None:
-        member = family.unchecked(dict(zip(family.standard_spelling.constraints, declared, strict=True)))
-        guesses = member.spelled(form.spelling)
+        guesses = standard_member(family, *declared).spelled(form.spelling)
     guesses = family.residual_start(guesses, flat, resistant)
     if response.precision is not None and form.spread is not None:
         guesses[form.spread] *= response.precision.mean() ** form.power
@@ -271,7 +270,7 @@ def start_at(
     priors: Priors | None,
     designs: Sequence[Design],
     response: Response,
-    limit: float,
+    limit: float = AS_GIVEN,
 ) -> Start:
     form, prefixes, length = model.form, model.prefixes, len(response.y)
     shared = len(form.mains) - 1

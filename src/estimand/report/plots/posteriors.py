@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.bayes.result import quantiles_of
+from estimand.bayes.credible import quantiles_of
 from estimand.families.constraints import real
 from estimand.families.family import Family
 from estimand.model.priors import cut_prior

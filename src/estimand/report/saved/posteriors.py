@@ -3,9 +3,10 @@
 import math
 from typing import Any, NoReturn
 
-from estimand.bayes.approximate import Approximate, Numerical
+from estimand.bayes.approximate import Approximate
 from estimand.bayes.joint_mixtures import JointMixturePosterior
 from estimand.bayes.mixtures import MixturePosterior
+from estimand.bayes.numerical import Numerical
 from estimand.bayes.posterior import posterior_given
 from estimand.bayes.vectors import VectorPosterior
 from estimand.data.rows import Kind, Term

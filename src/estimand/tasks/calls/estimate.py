@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from estimand.bayes.result import Posterior, estimate_from_draws
+from estimand.bayes.questions import estimate_from_draws
+from estimand.bayes.result import Posterior
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import Side, check_side
 from estimand.results.product import ProductFit

@@ -26,7 +26,8 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.wrapper import Wrapper
 from estimand.methods.fit import fit_model
-from estimand.model.holes import limit_families, trial_names
+from estimand.model.holes import trial_names
+from estimand.model.limits import limit_families
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
 from estimand.results.nested import Nulls, chi_square_test

@@ -23,7 +23,7 @@ from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import row_logs
 from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import RegressionSolution
-from estimand.model.holes import limit_families
+from estimand.model.limits import limit_families
 from estimand.model.links import IDENTITY, LOG, Link
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert

@@ -16,6 +16,7 @@ from estimand.errors import DataError, EstimationError
 from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.family import Family
+from estimand.families.flat import nested
 from estimand.families.mixture import Mixture
 from estimand.methods.mixture.result import MixtureResult
 from estimand.methods.mixture.search import (
@@ -23,7 +24,6 @@ from estimand.methods.mixture.search import (
 )
 from estimand.methods.mixture.univariate.search import UnivariateSolution, solve_univariate
 from estimand.methods.mixture.univariate.space import UnivariateSpace
-from estimand.model.holes import nested
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table

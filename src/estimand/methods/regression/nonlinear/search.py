@@ -10,11 +10,11 @@ from scipy import optimize
 
 from estimand.data.design import Design
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.normal import Normal
-from estimand.methods.regression.any_family import Solver, solve_any
+from estimand.methods.regression.any_family import SINGULAR, Solver, solve_any
 from estimand.methods.regression.curve import LONG, CurveBasis, CurveDesign
 from estimand.methods.regression.general import General
-from estimand.methods.regression.glm import GLMKernel, glm_of
+from estimand.methods.regression.glm import glm_of
+from estimand.methods.regression.linear import SQUARES
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.nonlinear.restarts import Restarts
 from estimand.methods.regression.nonlinear.squares import (
@@ -39,12 +39,9 @@ from estimand.numerics.solution import Solution
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 
-_SQUARES = GLMKernel(Normal, IDENTITY)
 # The curve's own bend is left out of the Hessian, so steps shrink steadily and not by squaring, and must go further.
 # On long data they shrink fast, and cost more.
 _TOLERANCE, _LONG_TOLERANCE = 1e-12, 1e-6
-# Above this variance inflation, an inverse has no digits left.
-_SINGULAR = 1e13
 # The share of each tail that a start by least squares ignores, where the family expects outliers.
 _TRIMMED = 0.05
 # The most that one row's score moves its predictor, in a working response.
@@ -171,7 +168,7 @@ class _CurveProblem:
         assert found.inverse is not None
         predictors, dispersion = Predictors([self.basis.about(found.point)]), model.dispersion or found.rss / spare
         solution = GLMSolution(
-            model, _SQUARES, predictors, response, found.point, found.inverse, found.rss / 2, dispersion
+            model, SQUARES, predictors, response, found.point, found.inverse, found.rss / 2, dispersion
         )
         solution.df, solution.pearson = np.inf if model.dispersion else spare, found.rss
         solution.method = "least squares"
@@ -213,14 +210,14 @@ class _CurveProblem:
         own, key = start.objective, start.point.tobytes()
         if key in self._failures:
             raise self._failures[key]
-        whole = RegressionObjective(own.kernel, own.predictors, response, 1.0, own.penalty, own.unit)
+        whole = own.replace(response=response)
         if self._pilot is not None:
             predictors, rows = own.predictors.over([self._pilot.design]), self._pilot.rows
-            pilot = RegressionObjective(own.kernel, predictors, rows, response.n / rows.n, own.penalty)
+            pilot = own.replace(predictors=predictors, response=rows, scale=response.n / rows.n)
             rough = maximise(pilot, start.point, size=response.n, reach=start.reach, max_iterations=50)
             start = start._replace(point=rough.point) if start.leads_on(rough) else start
         found = _climb(start._replace(objective=whole), self.basis.curve.may_have_corners)
-        if not (found.converged and invert(-found.hessian)[1] < _SINGULAR):
+        if not (found.converged and invert(-found.hessian)[1] < SINGULAR):
             self._failures[key] = self._failure("maximum", found.point[: self.basis.size])
             raise self._failures[key]
         if self._may_be_multimodal:

@@ -17,7 +17,7 @@ def _factor(own: RegressionObjective, span: slice) -> Array:
     return triangle((columns if weights is None else columns * np.sqrt(weights[span])).T)
 
 
-def suited(objective: RegressionObjective, point: Array) -> tuple[Basis, Array, float, Array]:
+def conditioned_on_all_rows(objective: RegressionObjective, point: Array) -> tuple[Basis, Array, float, Array]:
     """A basis with the inverse cross product of all the rows; and in it the point, its squares and its score.
 
     The pilot's basis serves, unless rows that it never saw, such as remote ones, leave it ill conditioned.
@@ -29,9 +29,7 @@ def suited(objective: RegressionObjective, point: Array) -> tuple[Basis, Array, 
         root = objective.fold(_factor, merged)
         whitener = np.linalg.inv(root) if basis.whitener is None else basis.whitener @ np.linalg.inv(root)
         basis, point = basis.changed(whitener=whitener), np.r_[root @ point[: len(root)], point[len(root) :]]
-        loss, score, gram, _ = RegressionObjective(objective.kernel, Predictors((basis,)), objective.response).totals(
-            point, "expected"
-        )
+        loss, score, gram, _ = objective.replace(predictors=Predictors((basis,))).totals(point, "expected")
         inverse, inflation = invert(gram)
     if np.isfinite(loss) and not inflation < _WITH_FACTORS:
         raise EstimationError("some columns are too nearly redundant to be told apart in a stream; leave one out")

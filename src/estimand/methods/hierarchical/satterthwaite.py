@@ -17,7 +17,7 @@ from estimand.results.intervals import normal_level
 from estimand.results.surface import Surface
 
 
-class Local:
+class Satterthwaite:
     """Some numbers' `means` and `covs` in each variant. Its surface spans whatever any variant leaves uncertain."""
 
     def __init__(self, means: Array, covs: Array, is_random: bool) -> None:
@@ -44,14 +44,14 @@ class BySatterthwaite(Estimated):
         return "calibrated"
 
     @cached_property
-    def _local(self) -> Local:
+    def _satterthwaite(self) -> Satterthwaite:
         raise NotImplementedError
 
     def _surface_for(self, method: str, function: Question | None = None) -> Surface:
         return self._surface
 
     def _variance_of(self, quantity: Quantity) -> tuple[float, float]:
-        return self._local.variance(self._surface.differences(quantity, self._surface.point)[1])
+        return self._satterthwaite.variance(self._surface.differences(quantity, self._surface.point)[1])
 
     def _stderr_of(self, quantity: Quantity, surface: Surface) -> float:
         return float(np.sqrt(self._variance_of(quantity)[0]))

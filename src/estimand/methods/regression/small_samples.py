@@ -8,14 +8,14 @@ import numpy as np
 from estimand.data.rows import Rows
 from estimand.methods.regression.basis import constant, is_small
 from estimand.methods.regression.curve import CurveDesign
-from estimand.methods.regression.diagnostics import target
+from estimand.methods.regression.diagnostics import maximised
 from estimand.methods.regression.general import General
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.solution import ConstantNodes, GLMSolution, RegressionSolution
 from estimand.numerics.newton import maximise
 from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.triangle import root_of
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array
 from estimand.results.calibration import Calibration, NormalErrors
 from estimand.results.family_calibration import are_few
 from estimand.results.surface import Surface
@@ -65,14 +65,8 @@ def joined(solution: RegressionSolution, prior: Any) -> RegressionSolution:
     predictors = Predictors([*solution.predictors.bases, constant(len(solution.response.y))], ["", None])
     point, model = whole_point(solution), solution.model
     joint = RegressionSolution(model, General(model), predictors, solution.given, point, np.eye(len(point)), 0)
-    joint.cov = joint.bread = np.linalg.inv(-target(joint, prior)(point)[2])
+    joint.cov = joint.bread = np.linalg.inv(-maximised(joint, prior)(point)[2])
     return joint
-
-
-def _member(joint: RegressionSolution, etas: Any, trials: Value, precision: Value) -> Any:
-    form = joint.model.form
-    others = joint.model.held | form.constants_at(etas) | dict.fromkeys(form.trials, trials)
-    return form.member(etas[: len(form.links)], others, precision)
 
 
 def calibration_of(joint: RegressionSolution, surface: Surface, is_least_squares: bool) -> Calibration:
@@ -90,7 +84,7 @@ def calibration_of(joint: RegressionSolution, surface: Surface, is_least_squares
         loadings = np.transpose(predictors.changes(slopes, axes.T), (2, 0, 1))
         moves = (etas + _STEP * np.linalg.norm(loadings, axis=0)) - etas
         stacked, count = etas[:, None] + signs * moves[:, None], len(form.links)
-        members = _member(joint, [*stacked[:count], *stacked[count:, :, :1]], response.trials, response.precision)
+        members = joint.model.member([*stacked], stacked[count:, :, :1], response.trials, response.precision)
         return MemberStencil(members, np.where(moves > 0, loadings / (2 * moves), 0.0))
 
     def sd_ratio(steps: Array) -> float:
@@ -126,7 +120,7 @@ def _log_prior(joint: RegressionSolution, typical: list[float], constants: Array
     trials = joint.given.trials if joint.given.trials is None else joint.given.trials.max()
 
     def member(at: Array) -> Any:
-        return _member(joint, [*typical, *at], trials, None)
+        return joint.model.member(typical, at, trials)
 
     x = member(constants).quantile(_SHARES)
     scores = np.reshape(
@@ -143,7 +137,7 @@ def constant_nodes(joint: RegressionSolution) -> ConstantNodes | None:
     form, predictors, response = joint.model.form, joint.predictors, joint.given
     if (count := form.chart.size) > _MOST_CONSTANTS:
         return None
-    size, objective = len(joint.point) - count, target(joint, None)
+    size, objective = len(joint.point) - count, maximised(joint, None)
     axes = np.linalg.cholesky(joint.model_cov[size:, size:]).T
     etas = predictors.etas(predictors.blocks(slice(0, len(response.y))), joint.point, response.offset)
     typical = [np.median(eta) for eta in etas[: len(form.links)]]

@@ -130,7 +130,7 @@ class JointLayout(PointLayout):
         root = slice(self.size)
         for effect, _, parts in self.groups:
             rows, root = effect.columns(predictors).take(span), slice(root.stop, root.stop + len(parts) ** 2)
-            columns = [own - centre if centre else own for own, centre in zip(rows.columns, effect.centre, strict=True)]
+            columns = effect.centred(rows)
             for part, column in zip(parts, columns, strict=True):
                 terms.append(StackedTerm(effect.predictor, part, _LevelColumn(rows.codes, column, len(effect.levels))))
             if np.any(np.asarray(rows.codes) < 0):
