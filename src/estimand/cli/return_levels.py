@@ -17,7 +17,7 @@ def _recordable(result: Any) -> tuple[float, float] | None:
         if not sample.source.has_row_windows:
             return sample.source.window
     elif is_posterior(result) and not result.has_covariates:
-        from estimand.bayes.target import truncated_weights
+        from estimand.bayes.far_tails import truncated_weights
 
         if getattr(result, "terms", None) == []:
             raise ValueError("a saved posterior does not say how its rows were truncated; ask for --quantile instead")

@@ -11,12 +11,14 @@ from estimand.data.pairing import check_paired
 from estimand.methods.curves.rows import CurveFunction, Dependence, PaddedX
 from estimand.methods.regression.at import Fitted
 from estimand.methods.regression.curve import Covariates, CurveDesign, read_x
-from estimand.methods.regression.inputs import Inputs, NewRows
+from estimand.methods.regression.inputs import Inputs
+from estimand.methods.regression.missing import refuse_missing
+from estimand.methods.regression.new_rows import NewRows
 from estimand.methods.regression.nonlinear.search import check_range
 from estimand.methods.regression.prediction import Prediction
 from estimand.methods.regression.regress import checked_options
 from estimand.methods.regression.response import read_column
-from estimand.methods.regression.result import Regression, refuse_missing
+from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import RegressionSolution
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed, Value

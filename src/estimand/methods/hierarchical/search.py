@@ -49,7 +49,7 @@ _FURTHER = 4.0
 # An effect whose variance given the data is this many times its prior's has a mode that is about to split in two.
 # Laplace's approximation rises without limit there, although the likelihood does not.
 _FLAT_TOPPED = 10.0
-_ADVICE = '; use fewer terms, or es.posterior with prior="weak"'
+_ADVICE = '; use fewer terms or a simpler family, or try es.posterior with prior="weak"'
 _NO_APPROXIMATION = (
     "the search for the variances failed: a level has so few rows that its effect has two peaks, and there Laplace's "
     f"approximation does not hold{_ADVICE}"
@@ -226,7 +226,7 @@ def _with_enough_nodes(at: Evaluation) -> Evaluation | None:
     raise NoEstimateError(_RUNS_AWAY)
 
 
-def _first(marginal: Marginal, theta: Array, units: Array) -> Evaluation:
+def first_evaluation(marginal: Marginal, theta: Array, units: Array) -> Evaluation:
     """Terms that are too free can leave a likelihood without a regular mode."""
     others = marginal.hierarchy.dense(units)[marginal.outer]
     for share in _FIRST_SHARES:
@@ -243,7 +243,7 @@ def find_variances(
     The search starts from `theta`, and the coefficients in `units`. It climbs again until the nodes and the tilt suit
     the place where it ends.
     """
-    at = _first_steps(_first(marginal, theta, units), rates)
+    at = _first_steps(first_evaluation(marginal, theta, units), rates)
     has_nodes = wants_nodes = is_scalar(marginal.hierarchy) and isinstance(marginal.likelihood, RowLikelihood)
     tolerance = _ROUGH if has_nodes or marginal.is_tilted.any() else _TOLERANCE
     steps, share, change = 0, 1.0, 0 * marginal.tilt

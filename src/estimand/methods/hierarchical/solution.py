@@ -23,7 +23,7 @@ from estimand.methods.hierarchical.search import with_zeros
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.objective import Predictors, RowKernel
 from estimand.methods.regression.response import Response
-from estimand.methods.regression.solution import RegressionSolution, RowErrors
+from estimand.methods.regression.solution import GLMSolution, RegressionSolution, RowErrors
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Value
@@ -149,6 +149,23 @@ class HierarchicalSolution(RegressionSolution):
         scale = 1 / self.variance if self.peak.marginal.likelihood.is_quadratic else 1.0
         found = self.rows.leverage(self.coefficients, cov.scaled(scale), len(self.model.prefixes))
         return found if frequency is None else found / frequency
+
+    def with_new_effects(self, rng: np.random.Generator) -> Array:
+        """The `coefficients`, with every level's drawn from its fitted distribution."""
+        hierarchy, found = self.hierarchy, self.coefficients.copy()
+        for own, factor in zip(hierarchy.split(found)[:-1], hierarchy.variances.factors(self.theta), strict=False):
+            own[:] = factor @ rng.standard_normal(own.shape)
+        return found
+
+    def given_effects(self) -> GLMSolution | None:
+        """An exponential family's fit, with the penalised terms as an offset."""
+        model, response, predictors = self.model, self.response, Predictors(self.predictors.bases[:1])
+        if not (model.form.is_glm and response.is_exact) or response.is_pilot:
+            return None
+        point, kernel = self.point[: predictors.size], model.glm_kernel(self.params)
+        offset = self.etas(self.predictors, response.offset)[0] - predictors.widest.predictor(point)
+        response, dispersion = response._replace(offset=offset), model.form.dispersion_of(self.params)
+        return GLMSolution(model, kernel, predictors, response, point, np.eye(len(point)), 0.0, dispersion)
 
     def _blocks(self, hierarchy: Hierarchy, predictors: Predictors) -> Iterator[RowBlock]:
         rows = spans(len(predictors.widest.design), block_rows(hierarchy, predictors))

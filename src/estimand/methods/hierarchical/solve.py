@@ -12,7 +12,7 @@ from estimand.methods.hierarchical import checks
 from estimand.methods.hierarchical.hierarchy import Hierarchy, merged_keys, pair_keys
 from estimand.methods.hierarchical.likelihood import CrossProducts, RowLikelihood, WithPriors
 from estimand.methods.hierarchical.marginal import Marginal
-from estimand.methods.hierarchical.search import find_variances
+from estimand.methods.hierarchical.search import find_variances, first_evaluation
 from estimand.methods.hierarchical.solution import HierarchicalSolution
 from estimand.methods.hierarchical.start import working_scales
 from estimand.methods.hierarchical.terms import Smooth, terms_of
@@ -105,7 +105,13 @@ def _solved(
         squares.rescale(scales)
     penalty, likelihood = penalty_of(model, prior and Priors(prior), base.predictors), squares or rows
     marginal = Marginal(WithPriors(likelihood, penalty, len(base.point)) if penalty else likelihood, restricted)
-    peak, steps, lacks_quadrature = find_variances(marginal, theta, units, rates[marginal.outer], response.n)
+    try:
+        peak, steps, lacks_quadrature = find_variances(marginal, theta, units, rates[marginal.outer], response.n)
+    except EstimationError:
+        # With a prior on every coefficient the posterior is proper, and it can start where the search did.
+        if base.is_squares or len(prior or ()) < len(base.predictors.names):
+            raise
+        peak, steps, lacks_quadrature = first_evaluation(marginal, theta, units), 0, False
     kernel = General(model) if base.is_squares else base.kernel
     found = HierarchicalSolution(model, kernel, rows, response, peak, rates[marginal.outer])
     found.iterations, found.lacks_quadrature = steps, lacks_quadrature

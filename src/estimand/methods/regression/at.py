@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from estimand.families.flat import nested
 from estimand.methods.regression.general import softmax
-from estimand.methods.regression.inputs import NewRows
+from estimand.methods.regression.new_rows import NewRows
 from estimand.methods.regression.small_samples import lacks_others, whole_point
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.methods.regression.uncertainty import standardised_surface

@@ -12,7 +12,7 @@ from estimand.families.family import Family
 from estimand.families.flat import nested
 from estimand.methods.regression.averaged import averaged
 from estimand.methods.regression.general import softmax
-from estimand.methods.regression.inputs import NewRows
+from estimand.methods.regression.new_rows import NewRows
 from estimand.methods.regression.objective import Predictors
 from estimand.methods.regression.prediction import mean_of
 from estimand.methods.regression.recorded import drawn, drawn_levels, observations, values_and_steps

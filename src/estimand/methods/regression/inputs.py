@@ -1,25 +1,26 @@
-"""Read a regression's data, from a formula on a frame or from arrays, and read new rows in the same way."""
+"""Read a regression's data, from a formula on a frame or from arrays."""
 
 import copy
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimand.data.arguments import Arguments, named_column, rows_of
 from estimand.data.censored import Censored
-from estimand.data.columns import as_numbers, is_beyond_floats, is_number, name_of, refuse_first, same_length
-from estimand.data.design import Design, from_columns, from_matrix
+from estimand.data.columns import as_numbers, is_beyond_floats, is_number, name_of, same_length
+from estimand.data.design import Design, from_matrix
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_frame
 from estimand.data.pairing import check_paired
 from estimand.data.sample import pilot_numbers
 from estimand.data.weights import Weighting, is_sampled, values_of
 from estimand.errors import DataError
 from estimand.families.family import Family
-from estimand.methods.regression.basis import SMALL, THREADED, Basis, checksum, is_small
+from estimand.methods.regression.basis import SMALL, checksum, is_small
 from estimand.methods.regression.curve import CurveDesign, gaps_in
+from estimand.methods.regression.missing import either, incomplete_rows, missing_values
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import (
     CEILING,
@@ -46,45 +47,6 @@ _MOST_PREVIEWED = 20_000
 _CENSORED_CALL = re.compile(r"Censored(?:\.\w+)?\(((?:`[^`]*`|\([^()]*\)|[^,()`])+),")
 
 
-def _either(first: Array | None, second: Array | None) -> Array | None:
-    return second if first is None else first if second is None else first | second
-
-
-def _total(values: Array) -> Any:
-    """A number that is finite only if they all are. A product is quickest, until BLAS would start threads."""
-    return np.vdot(values, values) if values.size < THREADED else abs(np.add.reduce(values, None, float))
-
-
-def _unknown(values: Array, what: str) -> Array | None:
-    """Which values are missing, or None if none is."""
-    if _total(values) < np.inf:
-        return None
-    refuse_first(np.isinf(values), values, f"{what} is {{value}} in row {{row}}; correct or remove that row")
-    return np.isnan(values)
-
-
-def _unknown_rows(design: Design) -> tuple[Array | None, Array | None]:
-    """The rows with a missing cell, and the design's checksum if it is too large to copy."""
-    if is_small(design) and type(design.dense) in (np.ndarray, tuple) and design.sparse is None:
-        total = sum(map(_total, design.dense)) if type(design.dense) is tuple else _total(design.dense)
-        fingerprint = None
-    else:
-        fingerprint = checksum(design)
-        total = fingerprint.sum()
-    if abs(total) < np.inf:
-        return None, fingerprint
-    basis = Basis(design)
-    rows = np.flatnonzero(~np.isfinite(basis.predictor(np.ones(basis.size))))
-    suspects = Basis(design.take(rows))
-    infinite = suspects.each_row(lambda span: np.isinf(suspects.block(span).filled()).any(axis=0), filled=True)
-    if infinite.any():
-        row = int(rows[infinite.argmax()])
-        raise DataError(f"X has an infinite value in row {row}; correct or remove that row", row)
-    missing = np.zeros(len(design), bool)
-    missing[rows] = True
-    return missing, None
-
-
 def option_column(given: Any, source: Any, length: int, what: str) -> Array:
     """Of an option that is a column's name, or values."""
     if isinstance(given := values_of(given), str):
@@ -93,18 +55,15 @@ def option_column(given: Any, source: Any, length: int, what: str) -> Array:
     return read_column(what, given, length)
 
 
+def second_source(source: Any, design: Design) -> Any:
+    """What the formulas of the family's other parameters are read on."""
+    if source is not None and is_frame(source):
+        return source
+    return dict(zip(design.shown_names, design.to_array().T, strict=True))
+
+
 class NoRowsError(DataError):
     """No row can be used."""
-
-
-class NewRows(NamedTuple):
-    designs: Sequence[Design]
-    offset: Array | None
-    trials: Array | None
-    precision: Array | None
-    length: int
-    # The rows with nothing missing, if that is not all of them.
-    rows: Array | None
 
 
 class Inputs:
@@ -158,16 +117,11 @@ class Inputs:
 
         return Formula(text, context)
 
-    def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
-        return _unknown_rows(design)
+    def _incomplete_rows(self, design: Design) -> tuple[Array | None, Array | None]:
+        return incomplete_rows(design)
 
     def _designs(self, readings: Sequence[Any], used: Array | None) -> list[Design]:
         return [reading.learn(used) for reading in readings]
-
-    def _second_source(self, source: Any, design: Design) -> Any:
-        if source is not None and is_frame(source):
-            return source
-        return dict(zip(design.shown_names, design.to_array().T, strict=True))
 
     def read(
         self, model: RegressionModel, text: str | None, given: Arguments, context: Mapping[str, Any] | None
@@ -183,7 +137,7 @@ class Inputs:
             self.x_columns = Frame(X).names if type(designs[0].dense) is tuple and is_frame(X) else None
             self.width, self.length = len(designs[0].names) - self.intercept, len(designs[0])
             if self.length:
-                missing, fingerprint = self._unknown_rows(designs[0])
+                missing, fingerprint = self._incomplete_rows(designs[0])
                 self.fingerprints = [fingerprint]
         else:
             self.formula = self._formula(text, context)
@@ -200,16 +154,16 @@ class Inputs:
             self.response_name, y = y, Frame(source).values(y)
         if model.form.varying or model.rival_formulas:
             self.second_formulas = [self._formula(own, context) for own in model.formulas.values()]
-            frame = source if readings else self._second_source(source, designs[0])
+            frame = source if readings else second_source(source, designs[0])
             explained = self.response_name if readings else ""
             readings += [formula.read(frame, explains=explained) for formula in self.second_formulas]
             self.rival_formulas = [self._formula(own, context) for own in model.rival_formulas]
             for gaps in (formula.read(frame, explains=explained).missing for formula in self.rival_formulas):
-                missing = _either(missing, gaps if gaps.any() else None)
+                missing = either(missing, gaps if gaps.any() else None)
             if any(reading.offset is not None for reading in readings[text is not None :]):
                 raise ValueError("an offset belongs in the main formula; precision_weights= scales the spread")
         for reading in readings:
-            missing = _either(missing, reading.missing if reading.missing.any() else None)
+            missing = either(missing, reading.missing if reading.missing.any() else None)
 
         columns, missing = self._columns(options, source, offset, missing)
         response, used = self._response(model, y, columns, missing)
@@ -245,7 +199,7 @@ class Inputs:
         if offset is not None:
             columns["offset"] = columns.get("offset", 0.0) + offset
         for name, column in columns.items():
-            missing = _either(missing, _unknown(np.sign(column) if name in (FLOOR, CEILING) else column, name))
+            missing = either(missing, missing_values(np.sign(column) if name in (FLOOR, CEILING) else column, name))
         return columns, missing
 
     def _used(
@@ -292,12 +246,12 @@ class Inputs:
             if isinstance(y, Labels):
                 labels, y = y, np.where(y.codes < 0, np.nan, 0.0)
             y = y.astype(float, copy=self._must_copy)
-            unknown = _unknown(y, "the response")
+            unknown = missing_values(y, "the response")
         same_length(y, self.length, "y")
-        missing = _either(missing, unknown if unknown is not None and unknown.any() else None)
+        missing = either(missing, unknown if unknown is not None and unknown.any() else None)
         weight = product(*map(columns.get, _WEIGHTING)) if columns else None
         empty = None if weight is None or weight.all() else weight == 0
-        unused = _either(missing, empty)
+        unused = either(missing, empty)
         used = None if unused is None else ~unused
         self.n_missing = 0 if missing is None else int(missing.sum())
         if not self.length or (used is not None and not used.any()):
@@ -328,16 +282,6 @@ class Inputs:
             raise DataError(f"the response is always {present[0]!r}; it needs at least two levels")
         return labels.positions(self.levels).astype(float)
 
-    def _new_matrix(self, new: Any) -> Design:
-        if self.x_columns is not None and is_frame(new):
-            return from_columns(Frame(new), self.x_columns, self.intercept)
-        if not (is_frame(new) or hasattr(new, "tocsr")) and np.ndim(new) < 2:
-            new = np.reshape(new, (1, -1) if self.width > 1 else (-1, 1))
-        design = from_matrix(new, self.intercept)
-        if (width := len(design.names) - self.intercept) != self.width:
-            raise DataError(f"the new rows have {width} columns, but X had {self.width}")
-        return design
-
     def new_option(self, name: str, given: Any, new: Any, length: int, required: bool) -> Array | None:
         fitted = self.options.get(name)
         if given is not None and fitted is None:
@@ -351,41 +295,6 @@ class Inputs:
                 example = "trials=1 gives probabilities" if name == "trials" else "offset=0 leaves it out"
                 raise DataError(f"the model has {name}, so new rows need {named}{name}=; {example}")
         return option_column(fitted if given is None else given, new, length, name)
-
-    def read_new(
-        self, new: Any, like: Sequence[Design], offset: Any, trials: Any, precision: Any, trusting: bool = False
-    ) -> NewRows:
-        """`like` has the fitted designs, whose columns the new ones must store in the same way.
-
-        `trusting` takes a matrix to be complete without looking.
-        """
-        check_paired({"new": new, "offset": offset, "trials": trials, "precision_weights": precision})
-        readings, designs, missing = [], [], None
-        if self.formula is None:
-            designs = [self._new_matrix(new)]
-            length = len(designs[0])
-            missing = _unknown_rows(designs[0])[0] if length and not trusting else None
-            frame = self._second_source(new, designs[0]) if self.second_formulas else None
-        else:
-            readings, frame = [self.formula.read(new, response=False)], new
-            length = len(readings[0].missing)
-        readings += [formula.read(frame, response=False) for formula in self.second_formulas]
-        options = (("offset", offset, True), ("trials", trials, True), ("precision_weights", precision, False))
-        columns = [self.new_option(name, given, new, length, required) for name, given, required in options]
-        if self.formula is not None and (own := readings[0].offset) is not None:
-            columns[0] = own if columns[0] is None else columns[0] + own
-        for reading in readings:
-            missing = _either(missing, reading.missing)
-        for column, (name, *_) in zip(columns, options, strict=True):
-            missing = missing if column is None else _either(missing, _unknown(column, name))
-        used = ~missing if missing is not None and missing.any() else None
-        designs += [reading.design(used) for reading in readings]
-        designs = [design.stored_like(fitted) for design, fitted in zip(designs, like, strict=True)]
-        if used is None:
-            return NewRows(designs, columns[0], columns[1], columns[2], length, None)
-        rows = np.flatnonzero(used)
-        offset, trials, precision = (None if column is None else column[rows] for column in columns)
-        return NewRows([design.take(rows) for design in designs], offset, trials, precision, length, rows)
 
     @property
     def preview_rows(self) -> Array:
@@ -409,21 +318,6 @@ class Inputs:
         for design, fingerprint in zip(designs, self.fingerprints, strict=True):
             if fingerprint is not None and not is_small(design) and not np.array_equal(checksum(design), fingerprint):
                 raise DataError("the data has changed since the fit, and was too large to copy; fit it again")
-
-    def groups(self, cluster: Any) -> Array:
-        """Each fitted row's cluster, as a code."""
-        self.check_in_memory("clustering the errors")
-        if isinstance(cluster, str):
-            if self.frame is None:
-                raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
-            cluster = Frame(self.frame).raw(cluster)
-        check_paired({"the data": self, "cluster": cluster})
-        codes = same_length(as_labels(cluster, "cluster").codes, self.length, "cluster")
-        codes = codes if self.rows is None else codes[self.rows]
-        if codes.min() < 0:
-            row = int(codes.argmin() if self.rows is None else self.rows[codes.argmin()])
-            raise DataError(f"the cluster is missing in row {row}; fill it in, or fit without that row", row)
-        return np.unique(codes, return_inverse=True)[1]
 
 
 def _snapshot(source: Any) -> Any:

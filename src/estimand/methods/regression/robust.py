@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.columns import same_length
+from estimand.data.frames import Frame, as_labels
+from estimand.data.pairing import check_paired
 from estimand.errors import DataError
 from estimand.methods.regression.diagnostics import ALL_LEVERAGE, leverage, per_observation
 from estimand.methods.regression.general import pairs
+from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.solution import GLMSolution, RegressionSolution
 from estimand.numerics.types import Array
 
@@ -105,3 +109,19 @@ def with_robust_errors(
     solution.unclustered_df = fitted.unclustered_df or fitted.df
     solution.df = solution.unclustered_df if groups is None else int(groups.max())
     return solution, kind
+
+
+def cluster_codes(inputs: Inputs, cluster: Any) -> Array:
+    """Each fitted row's cluster, as a code."""
+    inputs.check_in_memory("clustering the errors")
+    if isinstance(cluster, str):
+        if inputs.frame is None:
+            raise DataError(f"cluster={cluster!r} names a column, but the fit has no data frame; pass its values")
+        cluster = Frame(inputs.frame).raw(cluster)
+    check_paired({"the data": inputs, "cluster": cluster})
+    codes = same_length(as_labels(cluster, "cluster").codes, inputs.length, "cluster")
+    codes = codes if inputs.rows is None else codes[inputs.rows]
+    if codes.min() < 0:
+        row = int(codes.argmin() if inputs.rows is None else inputs.rows[codes.argmin()])
+        raise DataError(f"the cluster is missing in row {row}; fill it in, or fit without that row", row)
+    return np.unique(codes, return_inverse=True)[1]

@@ -8,9 +8,9 @@ from scipy import special
 from estimand.data.observed import observed
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.methods.regression.missing import scattered
 from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import score_ranges
-from estimand.methods.regression.result import scattered
 from estimand.numerics.types import Array
 from estimand.report.plots import univariate
 from estimand.report.plots.axes import FIT_COLOUR, label

@@ -17,6 +17,7 @@ from estimand.methods.regression.basis import constant
 from estimand.methods.regression.curve import CurveBasis, CurveDesign
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.objective import Predictors
+from estimand.methods.regression.robust import cluster_codes
 from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, needs_code
 from estimand.report.saved.regressions import (
     SavedRegression,
@@ -139,5 +140,5 @@ def with_rows(saved: Curve, data: Any, columns: dict[str, Any]) -> Curve:
         own.deviance, own.loglik, own.predictors = kept.deviance, kept.loglik, own.predictors.about(kept.point)
     fit = Curve(own, found.inputs, saved.prior, written)
     fit.notes, fit.robust_kind = saved.notes, saved.robust_kind
-    fit.clusters = None if cluster is None else found.inputs.groups(cluster)
+    fit.clusters = None if cluster is None else cluster_codes(found.inputs, cluster)
     return fit

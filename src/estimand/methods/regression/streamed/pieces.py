@@ -65,8 +65,8 @@ class TrainedInputs(Inputs):
         formula.state = copy.deepcopy(formula.state)
         return formula
 
-    def _unknown_rows(self, design: Design) -> tuple[Array | None, Array | None]:
-        return (None, None) if self._is_complete else super()._unknown_rows(design)
+    def _incomplete_rows(self, design: Design) -> tuple[Array | None, Array | None]:
+        return (None, None) if self._is_complete else super()._incomplete_rows(design)
 
     def _copied_or_checksummed(self, designs: list[Design], source: Any, lack_checksums: bool) -> list[Design]:
         self.fingerprints = [None] * len(designs)
