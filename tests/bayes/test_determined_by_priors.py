@@ -52,7 +52,10 @@ def test_separation_under_cauchy_priors_in_three_dimensions():
     assert post.params["z"].median == pytest.approx(median, rel=0.1)
 
 
-def test_separation_beside_random_effects(tmp_path):
+@pytest.mark.parametrize("has_peak", [True, False], ids=["from the fit", "where the search for the variances fails"])
+def test_separation_beside_random_effects(has_peak, tmp_path, monkeypatch):
+    if not has_peak:
+        monkeypatch.setattr("estimand.methods.hierarchical.search._MOST_ROUNDS", 0)
     first, slope, sd = rng.normal([0, 4, 0], [1, 3, 1], (200_000, 3)).T[..., None]
     effects = sd * rng.normal(size=(len(sd), 8))
     evidence, median = by_weighing_the_prior(first + slope * ROWS.z.to_numpy() + effects[:, ROWS.g], slope[:, 0])

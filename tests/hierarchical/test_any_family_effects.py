@@ -168,3 +168,10 @@ def test_levels_that_are_all_alike_within_have_no_estimate():
         es.regress("y ~ (1 | g)", {"y": G % 2, "g": G}, es.Bernoulli())
     with pytest.raises(es.NoEstimateError, match="exactly"):
         es.regress("y ~ (1 | g)", {"y": np.sqrt(G), "g": G})
+
+
+def test_a_pole_of_laplaces_approximation_is_named_and_not_climbed():
+    counts = [0, 2, 0, 3, 0, 0, 0, 14, 13, 0, 0, 0, 0, 1, 3, 0, 7, 4, 9, 0, 0, 0, 0, 0]
+    rows = {"y": counts, "g": list("555530150500324144533201"), "h": list("012101012111200002212202")}
+    with pytest.raises(es.EstimationError, match="its effect has two peaks"):
+        es.regress("y ~ (1 | g / h)", rows, es.ZeroInflated(es.Poisson()), method="reml")

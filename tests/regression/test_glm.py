@@ -157,6 +157,11 @@ def test_clustered_errors():
     same(es.regress("count ~ x", DATA, es.Poisson()).robust_stderr("HC1", cluster=DATA.firm), expected.bse)
 
 
+def test_unclustered_errors_leave_the_clusters_degrees_of_freedom_behind():
+    expected = smf.ols("amount ~ x + g", DATA).fit(use_t=True, cov_type="HC3")
+    same(es.regress("amount ~ x + g", DATA).robust(cluster="firm").robust("HC3").pvalues, expected.pvalues)
+
+
 def test_overdispersion_is_noted_only_where_it_is():
     assert "overdispersed" in es.regress("spread ~ x", DATA, es.Poisson()).summary()
     assert not es.regress("count ~ x + g", DATA, es.Poisson()).notes
