@@ -38,7 +38,7 @@ def test_a_scale_that_no_spare_row_shows_needs_a_prior():
 
 
 def by_weighing_the_prior(logits, coefficient):
-    logs = stats.bernoulli.logpmf(ROWS.apart.to_numpy(), special.expit(logits)).sum(axis=1)
+    logs = special.log_expit(logits * (2 * ROWS.apart.to_numpy() - 1)).sum(axis=1)
     below = special.softmax(logs[order := np.argsort(coefficient)]).cumsum()
     return special.logsumexp(logs) - np.log(len(logs)), coefficient[order][below.searchsorted(0.5)]
 
@@ -98,7 +98,8 @@ def test_a_stated_prior_is_for_the_intercept_as_it_is_written():
     assert post.log_evidence == pytest.approx(special.logsumexp(logs) - np.log(len(logs)), abs=0.05)
 
 
-def test_a_kriged_mean_has_the_uncertainty_of_the_surface_too():
+def test_a_kriged_mean_has_the_uncertainty_of_the_surface_too(monkeypatch):
+    monkeypatch.setattr("estimand.bayes.questions.SLOW_DRAWS", 512)  # each of which is a fit
     X = np.arange(12.0)[:, None]
     fit = es.krige(
         X=X, y=np.sin(X[:, 0] / 2), kernel=es.kernels.Matern32(variance=1, lengthscale=3), noise_variance=None

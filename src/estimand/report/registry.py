@@ -46,7 +46,7 @@ REGISTRY = {
     "methods.kriging.variogram:Variogram": Listing("variogram", "kriging:of_variogram"),
     "bayes.result:Posterior": Listing(pictures="posteriors:of_posterior", findings="of_posterior"),
     "bayes.conjugate:Conjugate": Listing("exact posterior"),
-    "bayes.approximate:Numerical": Listing("numerical posterior"),
+    "bayes.numerical:Numerical": Listing("numerical posterior"),
     "bayes.conditional:ConditionalPosterior": Listing(
         "conditional posterior", findings="regression_findings:of_conditional"
     ),
@@ -77,7 +77,7 @@ REGISTRY = {
     "model.links:Link": Listing("link"),
     "results.verdict:Tail": Listing("tail"),
     "methods.formulas.formula:Formula": Listing("formula"),
-    "methods.regression.linear:RidgePosterior": Listing("coefficient posterior"),
+    "methods.regression.ridge:RidgePosterior": Listing("coefficient posterior"),
     "methods.kriging.inputs:KrigingInputs": Listing("kriging inputs"),
     "methods.kriging.sites:Measurements": Listing("kriging rows"),
     "methods.kriging.sites:Summary": Listing("kriging summary"),
@@ -85,7 +85,7 @@ REGISTRY = {
     "bayes.draws:WeightedDraws": Listing("weighted draws"),
     "bayes.rates:Tally": Listing("tally"),
     "bayes.shares:Counts": Listing("counts"),
-    "bayes.target:Space": Listing("parameter space"),
+    "bayes.space:PriorSpace": Listing("parameter space"),
     "tasks.study:Finding": Listing("finding"),
     "tasks.streams.regression:BatchReader": Listing("regression columns"),
 }
