@@ -39,8 +39,8 @@ from estimand.progress import progress
 _MOST_EXACT_SITES = 1000
 # The sizes of blocks that are tried, until doubling them moves the estimates by less than so many standard errors.
 _SIZES, _UNSEEN = (128, 256, 512, 1024), 0.3
-# The gain in log-likelihood at which a climb on the first blocks stops, and that on later ones.
-_ROUGH, _APPROXIMATE = 0.1, 1e-2
+# The gain in log-likelihood at which a climb on blocks stops. More would pass for a move of the estimates.
+_APPROXIMATE = 1e-2
 # In the predictor's unit, the variance that keeps a row's own estimate finite, and the least that a start has.
 _OWN_VARIANCE, _LEAST_VARIANCE = 4.0, 0.02
 _OWN_STEPS = 20
@@ -131,7 +131,7 @@ class _LatentSearch:
             likelihood = method(model, sites, self.rows, tiling, eta)
             if end is None:
                 box, starts = box_of(likelihood), [self._start(likelihood, values) for values in peaks]
-            tolerance = PRECISE if is_whole else _APPROXIMATE if end else _ROUGH
+            tolerance = PRECISE if is_whole else _APPROXIMATE
             before, end = end, self._climb(likelihood, box, starts, tolerance)
             top = end.score.point + end.step
             move, eta, starts = top - starts[0], likelihood.eta, [top]
