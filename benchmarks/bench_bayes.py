@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+from subprocess import TimeoutExpired
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from scipy import integrate, optimize, special, stats
 import estimand as es
 
 WEIBULL = es.Weibull(es.LogNormal(0, 1), es.LogNormal(0, 1))
+# The true value of the parameter that is watched in each model.
+SAMPLED = {"logistic": 1.0, "poisson": 0.3, "mixture": 4.0}
 # The seconds that a sampler has for its two runs.
 PATIENCE = 400
 
@@ -102,10 +105,19 @@ def bench_arms():
 
 
 @functools.cache
+def printed(side, *arguments):
+    """One process serves the cold race and the warm one, even if it runs out of time."""
+    try:
+        return python(samplers.__file__, side, *arguments, needs=side.lower(), timeout=PATIENCE)
+    except TimeoutExpired as error:
+        return error
+
+
 def sampled(side, model, rows, seed):
     """The times to 1,000 effective draws, each with the watched parameter's mean and sd."""
-    printed = python(samplers.__file__, side, model, rows, seed, needs=side.lower(), timeout=PATIENCE)
-    found = json.loads(printed.splitlines()[-1])
+    if isinstance(text := printed(side, model, rows, seed), TimeoutExpired):
+        raise text
+    found = json.loads(text.splitlines()[-1])
     rate, moments = found["warm"] / found["effective"], np.array([found["mean"], found["sd"]])
     # A run that fell short is given the rest at its own rate.
     cold = found["cold"] + max(1000 - found["at first"], 0.0) * rate
@@ -113,11 +125,14 @@ def sampled(side, model, rows, seed):
 
 
 def bench_samplers():
-    seed, truths = rng.integers(99), {"logistic": 1.0, "poisson": 0.3, "mixture": 4.0}
-    for model, rows, start in itertools.product(truths, sizes(200, 100_000), ("cold", "warm")):
+    seed = rng.integers(99)
+    for model, rows, start in itertools.product(SAMPLED, sizes(200, 100_000), ("cold", "warm")):
         ours, *peers = (lambda side=side: sampled(side, model, rows, seed)[start] for side in samplers.SIDES)
         same_moments = lambda ours, theirs: np.abs(ours - theirs).max() < 0.2 * theirs[1]
         yield race(f"{model}, {rows:,} rows, {start}", ours, {"nutpie": peers[0], "NumPyro": peers[1]}, same_moments)
-    for model, truth in truths.items():
-        run = samplers.with_estimand(model, samplers.simulated(model, rows := sized(100_000), seed), None)
+
+
+def bench_memory():
+    for model, truth in SAMPLED.items():
+        run = samplers.with_estimand(model, samplers.simulated(model, rows := sized(100_000), rng), None)
         yield memory(f"{model}, {rows:,} rows", run, lambda found: abs(found()[1] - truth) < 5 * found()[2])
