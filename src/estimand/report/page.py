@@ -164,7 +164,7 @@ def write_report(
     with np.errstate(all="ignore"), showing_level(level):
         found, drawn = findings(result, level), list(_pictures(result, options))
         sections = list(_sections(result, by_group, level, reword, options)) if isinstance(result, Mapping) else []
-    reading = [Heading("How the file was read"), *file_notes] if file_notes else []
+    reading: list[Part] = [Heading("How the file was read"), *file_notes] if file_notes else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     page = template.render(
