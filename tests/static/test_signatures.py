@@ -64,3 +64,7 @@ def test_load_checks_the_kind(tmp_path):
         es.load(path, es.Regression)
     with pytest.raises(TypeError, match="data="):
         es.load(path, np.arange(5))
+
+
+def test_no_fitter_is_reached_up_the_layers():
+    assert {place.split(".")[1] for place in _FITTERS.values()} == {"methods"}

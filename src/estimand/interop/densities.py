@@ -17,6 +17,7 @@ from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.interop.base import SklearnEstimator, checked_weights, declared_as, seed_of
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
+from estimand.tasks.selection.fit import fit_choosing_margins
 
 
 class _Density(DensityMixin, SklearnEstimator):
@@ -24,7 +25,7 @@ class _Density(DensityMixin, SklearnEstimator):
         X = self._training(X, sample_weight=sample_weight)
         options["weights"] = declared_as(sample_weight, checked_weights(sample_weight, len(X)))
         try:
-            self.result_ = fit_model(model, self._named(X), **options)
+            self.result_ = fit_choosing_margins(model, self._named(X), **options)
         except NoEstimateError as error:
             if not is_default or X.shape[1] == 1:
                 raise

@@ -19,7 +19,7 @@ _FITTERS = {
     "Multinomial": "estimand.methods.vectors.compositions:fit_composition",
     "Dirichlet": "estimand.methods.vectors.compositions:fit_composition",
     "DirichletMultinomial": "estimand.methods.vectors.compositions:fit_composition",
-    "ByColumn": "estimand.tasks.margins:fit_by_column",
+    "ByColumn": "estimand.methods.columns.fit:fit_by_column",
     "Empirical": "estimand.methods.empirical.result:fit_empirical",
     "Histogram": "estimand.methods.density.histogram:fit_histogram",
     "KDE": "estimand.methods.density.kde:fit_kde",
@@ -59,12 +59,16 @@ def check_options(model: Distribution, options: Iterable[str]) -> None:
         raise TypeError(f"fitting {title} takes {', '.join(accepted)}, but not {', '.join(unknown)}")
 
 
-def fit_model(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:
-    """`es.fit` of all the rows together."""
-    model = as_model(model)
+def checked_options(model: Distribution, data: Any, options: dict[str, Any]) -> dict[str, Any]:
     # A method's name has no rows to pair with the data's.
     if len(options) > isinstance(options.get("method"), str) or model.row_indexes:
         options = Arguments.read(data, options, model=model).options
     if options:
         check_options(model, options)
-    return _fitter(type(model))[0](model, data, **options)  # type: ignore[arg-type]
+    return options
+
+
+def fit_model(model: Distribution | type[Distribution], data: Any, **options: Any) -> Any:
+    """`es.fit` of all the rows together, for a model that leaves no column's family to be chosen."""
+    model = as_model(model)
+    return _fitter(type(model))[0](model, data, **checked_options(model, data, options))  # type: ignore[arg-type]

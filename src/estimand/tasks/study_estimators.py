@@ -20,7 +20,7 @@ from estimand.families.base import Distribution
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.estimators import ESTIMATORS
-from estimand.methods.fit import as_model, fit_model
+from estimand.methods.fit import as_model
 from estimand.numerics.types import Array
 from estimand.results.calibration import FEW_OBSERVATIONS
 from estimand.results.edges import edge_fall
@@ -29,6 +29,7 @@ from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import chi_square_fall
 from estimand.results.result import Estimate
 from estimand.results.stacked import StackedFits
+from estimand.tasks.selection.fit import fit_choosing_margins
 from estimand.tasks.study_quantities import Quantities
 
 NAMES = (*ESTIMATORS, "posterior")
@@ -67,7 +68,7 @@ class StackEstimator:
         return self._one_by_one(x, self._function or self._fit, True)
 
     def _fit(self, data: Array) -> Any:
-        return fit_model(self._model, data, method=None if self._method == "mle" else self._method)
+        return fit_choosing_margins(self._model, data, method=None if self._method == "mle" else self._method)
 
     def _one_by_one(self, x: Array, function: Callable[[Array], Any], with_coverage: bool) -> Outcomes:
         found: Outcomes = {}

@@ -35,6 +35,7 @@ from estimand.methods.vectors.fit import fit_pooled
 from estimand.numerics.types import Array
 from estimand.tasks.calls.fit import fit
 from estimand.tasks.classify import Classifier, DensityClassifier, NeighbourClassifier
+from estimand.tasks.selection.fit import fit_choosing_margins
 
 _Fits = dict[Any, Any]
 
@@ -198,7 +199,7 @@ def _class_fits(model: Any, classes: Array, members: list[Array], tied: str | No
 
 def _fit_class(model: Distribution, rows: Matrix) -> Any:
     if isinstance(model, Multivariate) and not isinstance(model, Nonparametric):
-        return fit_model(honouring_steps(model, rows), rows)
+        return fit_choosing_margins(honouring_steps(model, rows), rows)
     return fit_model(model, rows.values[:, 0] if rows.width == 1 else rows.as_columns(), weights=rows.given_weights)
 
 

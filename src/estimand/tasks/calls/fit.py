@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 from estimand.data.arguments import Arguments
 from estimand.data.columns import name_of
 from estimand.families.base import D, Distribution
-from estimand.methods.fit import as_model, fit_model
+from estimand.methods.fit import as_model
 from estimand.numerics.types import Keys, NoKeys, Seed
 from estimand.results.unfailed import NoFailuresError
+from estimand.tasks.selection.fit import fit_choosing_margins
 
 if TYPE_CHECKING:
     from estimand.families.categorical import Categorical
@@ -104,7 +105,7 @@ def fit(model: Distribution | type[Distribution], data: Any, **options: Any) -> 
     """
     if (by := options.pop("by", None)) is None:
         try:
-            return fit_model(model, data, **options).of_column(name_of(data))
+            return fit_choosing_margins(model, data, **options).of_column(name_of(data))
         except NoFailuresError as error:
             return error.fit.of_column(name_of(data))
     from estimand.tasks.streams.groups import fit_groups

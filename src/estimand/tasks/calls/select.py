@@ -6,7 +6,8 @@ from estimand.data.arguments import Arguments
 from estimand.data.columns import name_of
 from estimand.numerics.types import Keys, NoKeys, Seed
 from estimand.results.ranking import Ranking
-from estimand.tasks.selection.select import Candidates, checked_candidates, rank
+from estimand.tasks.selection.rank import rank
+from estimand.tasks.selection.select import Candidates, checked_candidates
 
 if TYPE_CHECKING:
     from estimand.tasks.groups.result import Groups

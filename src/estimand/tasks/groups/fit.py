@@ -54,7 +54,7 @@ def _pool_each(model: Family, split: Split, pool: Pool) -> Groups:
 def _with_margins(model: Distribution, split: Split) -> Distribution:
     """Margins and levels are chosen once, from all the rows, so that a parameter means the same in every group."""
     from estimand.methods.mixture.fit import read_table
-    from estimand.tasks.margins import read_by_column
+    from estimand.tasks.selection.margins import read_by_column
 
     read: Any = read_by_column if isinstance(model, ByColumn) else read_table
     return read(model, split.data, split.options.get("weights"))[0]

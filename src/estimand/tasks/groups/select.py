@@ -28,7 +28,7 @@ from estimand.tasks.groups.stacks import Stacks
 from estimand.tasks.groups.tables import RankingTable
 from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates
 from estimand.tasks.selection.contest import Contest, size_of
-from estimand.tasks.selection.select import rank
+from estimand.tasks.selection.rank import rank
 
 
 def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:

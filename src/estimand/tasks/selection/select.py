@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.arguments import Arguments
 from estimand.data.levels import is_numbers_as_text
-from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.reading import read_column, read_sample
 from estimand.errors import DataError, NoEstimateError
@@ -49,27 +47,18 @@ def checked_candidates(
     return models
 
 
-def rank(
+def rank_column(
     data: Any,
-    candidates: Candidates = None,
+    models: list[Distribution] | None = None,
     criterion: str = "bic",
     weights: Any = None,
     truncated: Any = None,
     resolution: float | None = None,
     period: float | None = None,
-    folds: int | None = None,
+    folds: int = 5,
     seed: Seed = 0,
 ) -> Ranking:
-    """The arguments are those of `es.select`."""
-    models = checked_candidates(candidates, criterion, folds, period)
-    weights = Arguments.read(data, {"weights": weights, "truncated": truncated}, models=models).options.get("weights")
-    folds = 5 if folds is None else folds
-    if is_table(data):
-        if any(option is not None for option in (truncated, resolution, period)):
-            raise TypeError("truncated, resolution and period are for one column")
-        from estimand.tasks.selection.tables import select_table
-
-        return select_table(data, models, criterion, weights, folds, seed)
+    """The arguments are those of `es.select`, checked."""
     data = read_column(data)
     if holds_text(data) and all(isinstance(m, Categorical) for m in models or ()):
         if period is not None:

@@ -31,6 +31,7 @@ from estimand.results.table_rows import measure_of
 from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import by_name, name_of
 from estimand.tasks.selection.contest import NOT_CLEARLY
+from estimand.tasks.selection.fit import fit_choosing_margins
 
 _ROWS_PER_PARAMETER = 6
 _LOOKED_AT = 10_000
@@ -149,7 +150,7 @@ def _ranked(
             def fit_one(rows: Matrix, model: Distribution = model) -> Any:
                 if isinstance(model, Nonparametric):
                     return fit_model(model, rows.values, weights=rows.given_weights)
-                return fit_model(honouring_steps(model, rows), rows)
+                return fit_choosing_margins(honouring_steps(model, rows), rows)
 
             try:
                 if (found := fitted.get(model)) is None or (matrix.steps is not None and not found.is_rounded):

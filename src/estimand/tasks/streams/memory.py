@@ -130,7 +130,7 @@ class Memory:
         return posterior_given(self.model, data, prior=prior, **options)
 
     def select(self, state: State, **options: Any) -> Any:
-        from estimand.tasks.selection.select import rank
+        from estimand.tasks.selection.rank import rank
 
         _require_rows(state)
         data, own = self.arguments(state)

@@ -1,4 +1,4 @@
-"""Fit a model for each column of a table, with `select` choosing those that it leaves out."""
+"""Choose the models that a table's columns have not been given, by `select`."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,15 +12,15 @@ from estimand.families.categorical import Categorical
 from estimand.families.multivariate.columns import ByColumn
 from estimand.families.multivariate.copula import Copula
 from estimand.families.multivariate.margins import has_masses, of_numbers
-from estimand.methods.columns.copula import CopulaFit
+from estimand.methods.columns.fit import columns_fit
 from estimand.methods.columns.reading import FEW_VALUES, Choice, as_observed, read_columns
 from estimand.methods.columns.result import ColumnsFit
 from estimand.methods.columns.ties import ValueCounts
-from estimand.methods.fit import fit_model
+from estimand.methods.fit import checked_options, fit_model
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 from estimand.results.verdict import PLAUSIBLE
-from estimand.tasks.selection.select import rank
+from estimand.tasks.selection.select import rank_column
 
 # A model may give this much probability to negative values where the data has none.
 _NEGLIGIBLE = 1e-9
@@ -41,14 +41,14 @@ def _best_clipped(values: Array, weights: Any, tally: ValueCounts) -> Choice | N
     if not is_sampled(weights):
         values, weights = tally.values, as_frequencies(tally.rows)  # which spares work on each repeat of a range
     with suppress(DataError, EstimationError):
-        for fit in rank(as_observed(values, tally.is_whole, limits)[0], weights=weights).fits:
+        for fit in rank_column(as_observed(values, tally.is_whole, limits)[0], weights=weights).fits:
             if not has_masses(fit.dist) and _is_like(of_numbers(fit.dist, limits=limits), tally):
                 return Choice(fit.model, tally.is_whole, limits)
     return None
 
 
 def _best_plain(values: Array, weights: Any, tally: ValueCounts, is_scale: bool) -> Choice:
-    fits = [fit for fit in rank(values, weights=weights).fits if _is_like(fit.dist, tally)]
+    fits = [fit for fit in rank_column(values, weights=weights).fits if _is_like(fit.dist, tally)]
     counts = [fit for fit in fits if fit.dist.support.whole and (is_scale or fit.bic < fits[0].bic + PLAUSIBLE)]
     if is_scale and not (counts and counts[0].bic < fit_model(Categorical(), values, weights=weights).bic):
         return Choice(Categorical())
@@ -69,10 +69,10 @@ def _best_margin(values: Array, weights: Any) -> Choice:
     return Choice(Categorical()) if tally.unexplained(of_numbers(*found)) else found
 
 
-def read_by_column(model: ByColumn, data: Any, weights: Any) -> tuple[Any, Matrix]:
+def read_by_column(model: ByColumn, data: Any, weights: Any = None) -> tuple[Any, Matrix]:
     return read_columns(model, data, weights, _best_margin, isinstance(model, Copula))
 
 
 @quiet
-def fit_by_column(model: ByColumn, data: Any, weights: Any = None) -> ColumnsFit:
-    return (CopulaFit if isinstance(model, Copula) else ColumnsFit)(*read_by_column(model, data, weights))
+def fit_with_margins(model: ByColumn, data: Any, **options: Any) -> ColumnsFit:
+    return columns_fit(*read_by_column(model, data, **checked_options(model, data, options)))
