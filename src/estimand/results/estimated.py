@@ -163,6 +163,16 @@ class Estimated(Result):
             replicates: For the last two methods, the number of data sets to refit. By default 2,000.
             seed: For the last two methods. Without one they repeat.
         """
+        found = ConfidenceIntervals()
+        for prefix, stage in self._stages(method).items():
+            own = stage._own_intervals(level, method, side, replicates, seed)
+            found.update((prefix + name, ends) for name, ends in own.items())
+            found.failed += own.failed
+        return found
+
+    def _own_intervals(
+        self, level: float, method: str | None, side: Side, replicates: int | None, seed: Seed
+    ) -> ConfidenceIntervals:
         method, source = self._checked_method(level, method, replicates, seed), self._interval_source
         check_side(side, level)
 
@@ -205,6 +215,9 @@ class Estimated(Result):
             replicates: As for `confint`.
             seed: As for `confint`.
         """
+        stage, question = self._stage_for(function, method)
+        if stage is not self:
+            return stage.estimate(question, level, method, side=side, scale=scale, replicates=replicates, seed=seed)
         method, source = self._checked_method(level, method, replicates, seed), self._interval_source
         check_side(side, level)
         both = source._two_sided_levels(function, level, side, method)
@@ -364,6 +377,14 @@ class Estimated(Result):
     def _interval_source(self) -> "Estimated":
         """Whose intervals these are, where the estimates are not the peak of their own likelihood."""
         return self
+
+    def _stages(self, method: str | None) -> Mapping[str, "Estimated"]:
+        """Of a fit in stages, those that give intervals, by the prefix of their names. The later ones prevail."""
+        return {"": self}
+
+    def _stage_for(self, function: Question, method: str | None) -> tuple["Estimated", Question]:
+        """The stage that alone settles an answer, and the question as it is put to that."""
+        return self, function
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed

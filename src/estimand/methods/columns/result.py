@@ -23,12 +23,12 @@ from estimand.methods.fit import fit_model
 from estimand.model.holes import count_params
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
-from estimand.results.estimated import Question
+from estimand.results.estimated import Estimated, Question
 from estimand.results.fit import Estimator, Fit
-from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD, ConfidenceIntervals
+from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD
 from estimand.results.product import ProductFit
 from estimand.results.quadratic import WithoutRows
-from estimand.results.result import Estimate, Part, count
+from estimand.results.result import Part, count
 from estimand.results.table_fit import TableFit, rows_left_out
 
 
@@ -155,16 +155,12 @@ class ColumnsFit(WithoutRows, TableFit):
             return None
         return self._wald_intervals(level)
 
-    def confint(self, level: float = 0.95, method: str | None = None, **options: Any) -> ConfidenceIntervals:
-        """As for any fit. A margin's intervals are those of its own fit, which nothing else affects."""
-        found = (
-            super().confint(level, method, **options)
-            if self._own_holes or method in BOOTSTRAPS
-            else ConfidenceIntervals()
-        )
-        for column, fit in self.margins.items() if method not in BOOTSTRAPS else ():
-            found.update({f"{column}.{name}": ends for name, ends in fit.confint(level, method, **options).items()})
-        return found
+    def _stages(self, method: str | None) -> dict[str, Estimated]:
+        """A margin's intervals are those of its own fit, which nothing else affects."""
+        if method in BOOTSTRAPS:
+            return {"": self}
+        own: dict[str, Estimated] = {"": self} if self._own_holes else {}
+        return own | {f"{column}.": fit for column, fit in self.margins.items()}
 
     def _columns_used(self, function: Question) -> list[Hashable | None]:
         """Those whose estimates change a function's answer. None stands for the other estimates."""
@@ -196,16 +192,15 @@ class ColumnsFit(WithoutRows, TableFit):
     def _product(self, fits: list[Fit[Any]], method: str | None) -> ProductFit | None:
         return ProductFit.of(fits, method)
 
-    def estimate(self, function: Question, level: float = 0.95, method: str | None = None, **options: Any) -> Estimate:
-        """As for any fit. A function of one margin has the interval that this margin's own fit gives it."""
-        with np.errstate(all="ignore"):
-            used: list[Any] = [None] if method in BOOTSTRAPS else self._columns_used(function)
-        of_some = partial(self._of_some, function, used)
-        if len(used) == 1 and None not in used:
-            return self.margins[used[0]].estimate(lambda margin: of_some([margin]), level, method, **options)
-        if used and None not in used and (product := self._product([self.margins[name] for name in used], method)):
-            return product.estimate(of_some, level, method, **options)
-        return super().estimate(function, level, method, **options)
+    @quiet
+    def _stage_for(self, function: Question, method: str | None) -> tuple[Estimated, Question]:
+        used: list[Any] = [] if method in BOOTSTRAPS else self._columns_used(function)
+        if not used or None in used:
+            return self, function
+        fits, of_some = [self.margins[name] for name in used], partial(self._of_some, function, used)
+        if len(fits) == 1:
+            return fits[0], lambda margin: of_some([margin])
+        return (product, of_some) if (product := self._product(fits, method)) else (self, function)
 
     def _check_method(self, method: str) -> None:
         if method in BY_LIKELIHOOD:
