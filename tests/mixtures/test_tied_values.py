@@ -77,11 +77,36 @@ def test_a_rounded_loser_is_skipped():
         assert any("rounded" in why for why in ranking.skipped.values())
 
 
-def test_a_constant_column_is_named_and_is_no_misfit():
-    ranking = es.select(np.c_[RNG(0).normal(size=(100, 2)), np.ones(100)])
-    assert ranking.verdict.kind in ("fits", "several")
-    assert "leave out column 2" in ranking.best.notes[-1]
-    assert "leaves out 1 of the columns" in ranking.verdict.text
+SPHERES = RNG(0).normal(size=(200, 2)) * np.tile([[1], [3]], (100, 1)) + np.tile([[0], [12]], (100, 1))
+HEAVY = RNG(0).normal(size=(200, 2)) / RNG(1).gamma(1, size=(200, 1)) ** 0.5
+
+
+@pytest.mark.parametrize(("x", "place"), [(SPHERES, 0), (SPHERES, 2), (HEAVY, 1), (SPHERES[:, :1], 1)])
+def test_a_constant_column_does_not_move_the_choice(x, place, tmp_path):
+    wider = np.insert(x, place, 7.0, axis=1)
+    found, expected = es.select(wider), es.select(x if x.shape[1] > 1 else np.c_[np.zeros(200), x])
+    assert found.names == expected.names
+    assert found.scores == pytest.approx(expected.scores)
+    assert found.best.notes[-1] == f"Left out as constant: column {place}."
+    assert found.verdict.kind in ("fits", "several")
+    found.best.save(path := tmp_path / "fit.json")
+    for rows in (x, wider, wider.tolist(), pd.DataFrame(wider)):
+        assert found.best.dist.logpdf(rows).sum() == pytest.approx(found.best.loglik)
+    assert es.load(path, data=wider).dist.logpdf(x).sum() == pytest.approx(found.best.loglik)
+
+
+def test_a_constant_column_is_left_out_of_long_files(tmp_path):
+    x = RNG(2).normal(size=(9000, 2)) + np.tile([[0], [12]], (4500, 1))
+    (table := pd.DataFrame({"a": x[:, 0], "same": 1.0, "b": x[:, 1]})).to_parquet(tmp_path / "rows.parquet")
+    found, expected = es.select(es.scan(tmp_path / "rows.parquet")).best, es.select(table[["a", "b"]]).best
+    assert (found.model, found.dist.names) == (expected.model, ("a", "b"))
+    assert found.bic == pytest.approx(expected.bic)
+
+
+def test_a_constant_column_is_no_misfit():
+    verdict = es.select(np.c_[RNG(0).normal(size=(100, 2)), np.ones(100)], [MVN(), mixture(2)]).verdict
+    assert verdict.kind in ("fits", "several")
+    assert "leaves out 1 of the columns" in verdict.text
 
 
 @pytest.mark.parametrize("model", [MVN(), mixture(1)])

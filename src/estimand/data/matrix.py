@@ -137,13 +137,20 @@ def _is_plain_frame(data: Any) -> bool:
     return is_frame and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in data.dtypes)
 
 
+def _by_place(table: Array, wanted: tuple[Any, ...]) -> tuple[Array, Names]:
+    """Names that are numbers pick columns from an array that has others too."""
+    width = table.shape[-1] if table.ndim > (len(wanted) == 1) else 0
+    is_wider = width > len(wanted) and all(type(name) is int and 0 <= name < width for name in wanted)
+    return (table[..., list(wanted)], wanted) if is_wider else (table, None)
+
+
 def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     """An array of some real type with NaN for missing entries, and the names along its last axis.
 
     Where the data has names, the `wanted` ones are picked in their order. An array is not copied.
     """
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
-        return data, None
+        return _by_place(data, wanted) if wanted else (data, None)
     if isinstance(data, Matrix):
         data = data.as_columns()
     if is_lazy(data):
@@ -166,7 +173,7 @@ def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
     except ValueError as error:
         raise DataError("the data must be a table, but its rows have different lengths") from error
     if table.dtype.kind in "biuf":
-        return table, names
+        return _by_place(table, wanted) if wanted and not names else (table, names)
     if table.dtype.kind in "US":
         # NumPy turns every number in a mixed list into text.
         table = np.asarray(data, dtype=object)
@@ -358,6 +365,11 @@ class Matrix:
         """The rows with these numbers, which are in order."""
         weights = None if self.weights is None else self.weights[rows]
         return Matrix(self.values.take(rows, axis=0), weights, self.names, steps=self.steps)
+
+    def with_columns(self, places: list[int]) -> "Matrix":
+        """Only these. Columns that had no names are named by their places."""
+        names = tuple(places if self.names is None else (self.names[place] for place in places))
+        return Matrix(self.values[:, places], self.weights, names, self.weighting)
 
     def drawn(self, count: int, rng: np.random.Generator) -> "Matrix":
         """The rows that have some weight, or about `count` of them at random if there are more."""

@@ -60,6 +60,13 @@ class StreamedMatrix(Matrix):
         vars(matrix)["weighting"] = weighting
         return matrix
 
+    def with_columns(self, places: list[int]) -> Matrix:
+        parts = self._parts.map(operator.methodcaller("with_columns", places))
+        names = Matrix(np.empty((0, self.width)), None, self.names).with_columns(places).names
+        matrix = StreamedMatrix(parts, (len(self), len(places)), names, self._weighted)
+        vars(matrix)["weighting"] = self.weighting
+        return matrix
+
     def __repr__(self) -> str:
         return f"StreamedMatrix({len(self)} rows, {self.width} columns)"
 

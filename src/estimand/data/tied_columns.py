@@ -1,5 +1,7 @@
 """Columns of tied values, and the steps that they seem to have been rounded to."""
 
+import operator
+
 import numpy as np
 
 from estimand.data.matrix import Block, Matrix
@@ -61,3 +63,15 @@ def as_rounded(matrix: Matrix, only_if_coarse: bool = False) -> Matrix:
             return matrix
         steps[steps == np.inf] = np.nanmedian(others)
     return matrix.rounded(steps)
+
+
+def constant_columns(matrix: Matrix) -> Array:
+    """Marks those that have one value. It takes a pass only if a few rows suggest that there are any."""
+    some = matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float)
+    value = np.fmin.reduce(some)
+
+    def varies(block: Block) -> Array:
+        return ((np.abs(block.columns - value[:, None]) > 0) & (block.frequencies > 0)).any(axis=1)
+
+    is_flat = np.fmax.reduce(some) == value
+    return is_flat & ~matrix.fold(varies, operator.or_) if is_flat.any() else is_flat

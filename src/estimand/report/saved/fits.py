@@ -3,6 +3,10 @@
 import copy
 from typing import Any
 
+from estimand.data.matrix import Matrix, chosen_names
+from estimand.data.reading import read_matrix
+from estimand.families.mixture import JointMixture
+from estimand.families.multivariate.elliptical import Elliptical
 from estimand.methods.fit import fit_model
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
@@ -70,9 +74,19 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
     return found
 
 
+def _fitted_columns(dist: Any, matrix: Matrix) -> Matrix:
+    """`select` leaves out constant columns. Names that only number the first columns are not saved."""
+    if matrix.width <= dist.dim:
+        return matrix
+    names = matrix.names or tuple(range(matrix.width))
+    return matrix.with_columns([*map(names.index, chosen_names(names, dist.names) or ())][: dist.dim])
+
+
 def with_rows(saved: SavedFit, data: Any, columns: dict[str, Any]) -> Fit:
     require_code(saved.model)
     options = saved.estimation.options | columns
+    if isinstance(saved.dist, Elliptical | JointMixture) and getattr(saved.model, "dim", None) is None:
+        data = _fitted_columns(saved.dist, read_matrix(data, options.pop("weights", None)))
     if saved.learnt is not None:
         found = pooled_fit(*(fit_model(model, data, **options) for model in (saved.learnt, saved.model)))
         check_same_data(saved, found)

@@ -1,15 +1,14 @@
 """`select` for data with several columns."""
 
 import functools
-import operator
 from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Block, Matrix, column_label
+from estimand.data.matrix import Matrix, column_label
 from estimand.data.reading import read_matrix
 from estimand.data.tallies import SUM_TOLERANCE
-from estimand.data.tied_columns import as_rounded
+from estimand.data.tied_columns import as_rounded, constant_columns
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli
@@ -72,7 +71,7 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
     if matrix.width > MOST_ROTATED:
         skipped["mixtures that tie only one of shape and orientation"] = "take too long with so many columns; name them"
     models: dict[Distribution, Any] = dict.fromkeys([*normals, MultivariateT()])
-    notes = _constant_column_notes(matrix)
+    notes = []
     try:
         if len(matrix) > matrix.width and not matrix.has_gaps:
             # Its error names a column that the others determine. Diagonal components would only string out along that.
@@ -82,19 +81,6 @@ def _for_measurements(matrix: Matrix, seed: Seed) -> tuple[dict[Distribution, An
         skipped[_OTHERS] = str(error)
         notes.append(f"Clusters were not sought: {error}.")
     return models, skipped, notes
-
-
-def _constant_column_notes(matrix: Matrix) -> list[str]:
-    def varies(block: Block) -> Array:
-        return ((np.abs(block.columns - value[:, None]) > 0) & (block.frequencies > 0)).any(axis=1)
-
-    if matrix.steps is None:  # a constant column would have made it coarse
-        return []
-    value = np.fmin.reduce(matrix.drawn(_LOOKED_AT, own_rng()).values.astype(float))
-    if not len(constant := np.flatnonzero(~matrix.fold(varies, operator.or_))):
-        return []
-    which = column_label(matrix.names, int(constant[0])) + f" and {len(constant) - 1} more" * (len(constant) > 1)
-    return [f"Constant columns can sway the choice of model, though they tell nothing; leave out {which}."]
 
 
 def _is_called_for(mixture: Any, simple_bic: float) -> bool:
@@ -120,6 +106,8 @@ def select_table(
     fitted: dict[Distribution, Any] = {}
     notes: list[str] = []
     if models is None:
+        if 0 < np.count_nonzero(is_constant := constant_columns(matrix)) < matrix.width:
+            return _without_constants(matrix, is_constant, criterion, folds, seed)
         matrix = as_rounded(matrix.kept(), only_if_coarse=True)
         fitted, others, notes = _for_measurements(matrix, seed)
         models, skipped = list(fitted), others | skipped
@@ -130,6 +118,17 @@ def select_table(
     has_mixtures = any(isinstance(model, BaseMixture) and can_round(model) for model in models)
     ranking = rounded_if_needed(rank, matrix, lambda found: [found.best]) if has_mixtures else rank(matrix)
     ranking.best.notes.extend(notes)
+    return ranking
+
+
+def _without_constants(matrix: Matrix, is_constant: Array, criterion: str, folds: int, seed: Seed) -> Ranking:
+    """They tell nothing, but would rule out the t and have a part in each component's volume and shape."""
+    varying = matrix.with_columns(np.flatnonzero(~is_constant).tolist())
+    ranking = select_table(varying, None, criterion, None, folds, seed)
+    first, *others = np.flatnonzero(is_constant).tolist()
+    which = column_label(matrix.names, first) + f" and {len(others)} more" * bool(others)
+    for fit in ranking.fits:
+        fit.notes.append(f"Left out as constant: {which}.")
     return ranking
 
 
