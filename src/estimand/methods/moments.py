@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from estimand.data.rows import Rows
 from estimand.data.statistics import MOMENTS
@@ -69,6 +68,8 @@ class _Matcher:
 
     def solve(self) -> tuple[Family, Array] | None:
         """The distribution, and the covariance of its estimates for one observation."""
+        from scipy.optimize import least_squares  # slow to import, and every fit loads this module
+
         if (places := identifying_orders(map(self._slopes, range(1, _ORDERS + 1)))) is None:
             return None
         orders = [place + 1 for place in places]
