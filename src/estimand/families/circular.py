@@ -30,7 +30,7 @@ def _arc_lengths(kappa: Value, start: Value, width: Value) -> tuple[Value, ...]:
     return kappa, 1 / np.sqrt(1 + kappa), None
 
 
-@differenced(_arc_lengths)
+@differenced(_arc_lengths, stacks=False)
 def _log_arc(kappa: Value, start: Value, width: Value) -> Value:
     """The log probability of the arc that begins `start` radians past the mean."""
     if np.max(kappa) < _SERIES_BELOW:

@@ -143,7 +143,7 @@ def untraced(dist: "Family", formula: Callable[["Family", Value], Value], x: Val
         found[0] = probe_length(member(values).logpdf_anywhere, x) if np.ndim(x) == 0 else None
         return found
 
-    return differenced(lengths)(lambda x, *values: formula(member(values), x))(x, *values)
+    return differenced(lengths, stacks=False)(lambda x, *values: formula(member(values), x))(x, *values)
 
 
 def _untraced_tails(dist: "Family", both: Callable[["Family", Value], Any], x: Value) -> tuple[Value, Value]:
@@ -261,11 +261,11 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact
     """
     shape = np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)) or (1,)
     guess = dist.rough_quantile(log_odds) if guess is None else guess
-    target, start, low, high = (np.broadcast_to(v, shape).ravel() for v in (log_odds, guess, *dist._bounds()))
+    target, start, low, high = (np.full(shape, v).ravel() for v in (log_odds, guess, *dist._bounds()))
     flat = dist.member_at(shape, np.unravel_index(np.arange(target.size), shape)) if dist.batch_shape else dist
 
     def excess(x: Array, which: Array) -> tuple[Array, Array]:
-        members = flat.member_at(target.shape, which)
+        members = flat if len(which) == len(target) else flat.member_at(target.shape, which)
         log_cdf, log_sf = members.log_tails(x)
         return log_cdf - log_sf - target[which], np.exp(members._logpdf(x) - log_cdf - log_sf)
 

@@ -24,6 +24,11 @@ def is_diagonal(matrix: Array) -> bool:
     return np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
 
 
+def finite(values: Array) -> Array:
+    """`np.nan_to_num`, which is slow where there is nothing to do."""
+    return values if np.count_nonzero(np.isfinite(values)) == values.size else np.nan_to_num(values)
+
+
 def solved(matrices: Array, targets: Array) -> Array:
     """The solutions of a stack of linear systems, with NaN for any that is singular."""
     try:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from estimand.numerics.linalg import finite
 from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
 from estimand.numerics.types import Array, Value
 
@@ -44,7 +45,7 @@ def _uphill(gradient: Array, hessian: Array) -> tuple[Array, Array]:
     """Newton's step with every curvature made negative, and the curvatures after scaling to a unit diagonal."""
     scale = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)))
     scale = np.where(scale > 0, scale, np.where(gradient != 0, np.abs(gradient), 1.0))
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(-hessian / scale[..., None] / scale[..., None, :]))
+    curvatures, axes = np.linalg.eigh(finite(-hessian / scale[..., None] / scale[..., None, :]))
     slopes = ((gradient / scale)[..., None, :] @ axes)[..., 0, :]
     magnitudes = np.maximum(np.abs(curvatures), _SINGULAR)
     moves = slopes / magnitudes

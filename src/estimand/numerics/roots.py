@@ -26,28 +26,30 @@ def _midway(low: Array, high: Array) -> Array:
     return _rank((_rank(low.view(np.int64)) >> 1) + (_rank(high.view(np.int64)) >> 1)).view(np.float64)
 
 
+def _else_midway(is_usable: Array, x: Array, low: Array, high: Array) -> Array:
+    return x if np.count_nonzero(is_usable) == len(x) else np.where(is_usable, x, _midway(low, high))
+
+
 def solve_increasing(
     function: Callable[[Array, Array], tuple[Array, Array]], guess: Array, low: Value, high: Value
 ) -> Array:
     """Roots by Newton's method inside shrinking brackets; `function(x, which)` gives values and slopes."""
     x = guess.astype(float)
-    low, high = (np.broadcast_to(end, x.shape).astype(float) for end in (low, high))
-    x = np.where((x > low) & (x < high), x, _midway(low, high))
-    active = np.arange(len(x))
+    low, high = np.full(x.shape, low, float), np.full(x.shape, high, float)
+    here, active = _else_midway((x > low) & (x < high), x.copy(), low, high), np.arange(len(x))
     for iteration in range(120):
-        here = x[active]
         value, slope = function(here, active)
-        below = low[active] = np.where(value < 0, here, low[active])
-        above = high[active] = np.where(value < 0, high[active], here)
-        newton = here - value / slope
-        may_try = (np.abs(value) < _FAR) & (iteration < _NEWTON_ONLY or iteration % 2 == 0)
-        usable = (newton >= below) & (newton <= above) & np.isfinite(slope) & np.isfinite(newton) & may_try
-        following = x[active] = np.where(usable, newton, _midway(below, above))
-        active = active[
-            ~(usable & (np.abs(value) < _SOLVED)) & (np.abs(following - here) > 2 * np.spacing(np.abs(here)))
-        ]
-        if not active.size:
+        is_below, size, newton = value < 0, np.abs(value), here - value / slope
+        low, high = np.where(is_below, here, low), np.where(is_below, high, here)
+        may_try = size < (_FAR if iteration < _NEWTON_ONLY or iteration % 2 == 0 else 0.0)
+        usable = (newton >= low) & (newton <= high) & np.isfinite(slope) & np.isfinite(newton) & may_try
+        following = x[active] = _else_midway(usable, newton, low, high)
+        is_open = ~(usable & (size < _SOLVED)) & (np.abs(following - here) > 2 * np.spacing(np.abs(here)))
+        if not (count := np.count_nonzero(is_open)):
             break
+        here = following
+        if count < len(active):
+            active, here, low, high = active[is_open], here[is_open], low[is_open], high[is_open]
     return x
 
 

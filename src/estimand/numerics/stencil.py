@@ -16,6 +16,9 @@ from estimand.numerics.types import Value
 STEP = 0.004
 # Probes reach further than a stencil does, so that it stays clear of an end of the support.
 _PROBE = 8 * STEP
+_OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
+# Up to so many values, one call for all the offsets saves more than its longer arrays cost.
+_MOST_STACKED = 2048
 
 # From the arguments to that distance for each of them; None marks an argument that is not continuous.
 # A costly one may be a function of no arguments, which is called only if that argument is moved.
@@ -25,12 +28,13 @@ Lengths = Callable[..., Sequence[Value]]
 class Stencil:
     """A function's values around one point."""
 
-    def __init__(self, function: Operation, lengths: Lengths, *args: Value) -> None:
+    def __init__(self, function: Operation, lengths: Lengths, stacks: bool, *args: Value) -> None:
         self._function, self._lengths, self._args = function, lengths, args
         self._differences: dict[tuple[int, ...], tuple[Value, Value]] = {}
         self._steps: dict[int, Value] = {}
         self._centre = function(*args)
         self._finite = np.isfinite(self._centre)
+        self._stacks = stacks and np.size(self._centre) <= _MOST_STACKED
 
     @cached_property
     def _all_lengths(self) -> Sequence[Value]:
@@ -43,13 +47,17 @@ class Stencil:
             self._steps[axis] = (arg + STEP * (length() if callable(length) else length)) - arg
         return self._steps[axis]
 
+    def _change(self, axes: tuple[int, ...], steps: Value) -> Value:
+        moved = [arg + steps * self._step(i) if i in axes else arg for i, arg in enumerate(self._args)]
+        return self._function(*moved) - self._centre
+
     def _along(self, axes: tuple[int, ...]) -> tuple[Value, Value]:
         """First and second derivative, per step, when the arguments in `axes` move together."""
         if axes not in self._differences:
             far_left, left, right, far_right = (
-                self._function(*[arg + k * self._step(i) if i in axes else arg for i, arg in enumerate(self._args)])
-                - self._centre
-                for k in (-2, -1, 1, 2)
+                self._change(axes, _OFFSETS.reshape(-1, *[1] * np.ndim(self._centre)))
+                if self._stacks
+                else (self._change(axes, offset) for offset in _OFFSETS)
             )
             # A log probability of minus infinity stays so nearby.
             self._differences[axes] = (
@@ -88,23 +96,27 @@ class _Partial:
 class _MakeStencil:
     function: Operation
     lengths: Lengths
+    stacks: bool
 
     def __call__(self, *args: Value) -> Stencil:
-        return Stencil(self.function, self.lengths, *args)
+        return Stencil(self.function, self.lengths, self.stacks, *args)
 
     def rule(self, result: Expr, *args: Value) -> list[float]:
         return [0.0] * len(args)
 
 
-def differenced(lengths: Lengths) -> Callable[[Operation], Operation]:
-    """Let traced formulas call a numerical function, and differentiate it by differences."""
+def differenced(lengths: Lengths, stacks: bool = True) -> Callable[[Operation], Operation]:
+    """Let traced formulas call a numerical function, and differentiate it by differences.
+
+    If it `stacks`, its arguments broadcast along a new first axis.
+    """
 
     def declare(function: Operation) -> Operation:
         @functools.wraps(function)
         def call(*args: Value) -> Value:
             if Expr not in map(type, args):
                 return function(*args)
-            return apply(_Partial(()), apply(_MakeStencil(function, lengths), *args), *args)
+            return apply(_Partial(()), apply(_MakeStencil(function, lengths, stacks), *args), *args)
 
         return call
 
