@@ -10,6 +10,8 @@ from estimand.numerics.types import Array
 
 # Relative. Long inputs may take another route through a formula, such as a table.
 _SAME = 1e-7
+# What a function that takes only one member raises for a stack of them.
+REFUSALS = (TypeError, ValueError, IndexError, AttributeError, AssertionError, NotImplementedError, EstimationError)
 
 
 def checked_members(count: int) -> list[int]:
@@ -34,7 +36,7 @@ def at_once(
 
     try:
         values = stacked(*subjects)
-    except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError, EstimationError):
+    except REFUSALS:
         return None
     is_same = values.shape == (count, *shape) and np.allclose(values[checked_members(count)], checked, _SAME, 0, True)
     return (stacked, values) if is_same else None

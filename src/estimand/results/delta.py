@@ -1,8 +1,9 @@
 """The delta method: the slopes and standard error of any quantity, by differences around a likelihood's peak."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from estimand.numerics.newton import covariance
 from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array
+from estimand.results.at_once import REFUSALS, at_once, checked_members
 from estimand.results.sandwich import Neighbours
 
 Quantity = Callable[[Any], float]
@@ -19,6 +21,8 @@ _STEP = 2e-3
 _NEAR_ZERO = 1e-3
 # With more coordinates, a difference for every pair of them costs too much.
 _MOST_MIXED = 12
+# A function is tried on a stack of so many members, up to this many standard errors from the peak.
+_CHECKED, _CHECKED_REACH = 22, 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,34 @@ class LinearQuantity:
 
     def __call__(self, point: Array) -> float:
         return np.vecdot(self.slopes, point)
+
+
+@dataclass(frozen=True)
+class StackableQuantity:
+    """A quantity that is known to give, for members whose parameters are columns, a number for each."""
+
+    of_one: Quantity
+    of_stack: Callable[[Any], Array]
+
+    def __call__(self, subject: Any) -> float:
+        return self.of_one(subject)
+
+
+def mapped(change: Callable[[Any], Any], quantity: Quantity) -> Quantity:
+    """A function of the quantity. `change` takes a number or an array."""
+    if not isinstance(quantity, StackableQuantity):
+        return lambda subject: change(quantity(subject))
+    of_one, of_stack = quantity.of_one, quantity.of_stack
+    return StackableQuantity(lambda subject: change(of_one(subject)), lambda members: change(of_stack(members)))
+
+
+@cache
+def _pairs(size: int) -> tuple[Array, Array]:
+    return np.tril_indices(size, -1)
+
+
+def _around(point: Array, moves: Array) -> Array:
+    return np.concatenate([point[None], point + moves, point - moves])
 
 
 def far_points(point: Array, unit_free: Array, errors: Array) -> Iterator[Array]:
@@ -51,6 +83,8 @@ class Neighbourhood:
     point: Array
     size: float  # the number of observations
     reach: Array | None = None  # finite for each coordinate that is free of units, such as the log of a scale
+    # As `dist`, for a row of coordinates for each member, where their parameters can be columns.
+    members: Callable[[Array], Any] | None = field(default=None, kw_only=True)
 
     @cached_property
     def top(self) -> Taylor:
@@ -81,31 +115,46 @@ class Neighbourhood:
         ahead, behind = ([self.dist(self.point + step) for step in sign * steps] for sign in (1, -1))
         return Neighbours(ahead, behind, self.axes @ inverse / 2)
 
+    def stackable(self, function: Callable[[Any], Any]) -> Callable[[Any], Array] | None:
+        """A version of `function` for `members`, with a row for each, if it gives what it does one by one."""
+        if self.members is None or not self.point.size:
+            return None
+        points = self.point + np.linspace(-_CHECKED_REACH, _CHECKED_REACH, _CHECKED)[:, None] * self.axes.mean(axis=0)
+        with suppress(ArithmeticError, *REFUSALS):
+            checked = np.array([function(self.dist(point)) for point in points[checked_members(_CHECKED)]], float)
+            if found := at_once(function, [self.members(points)], _CHECKED, checked):
+                return found[0]
+        return None
+
+    def _values(self, quantity: Quantity, points: Array) -> Array:
+        if self.members is not None and isinstance(quantity, StackableQuantity):
+            with suppress(*REFUSALS):
+                if (values := quantity.of_stack(self.members(points))).shape == (len(points),):
+                    return values
+        return np.array([quantity(self.dist(point)) for point in points])
+
     def differences(self, quantity: Quantity, point: Array, curved: bool = False) -> Taylor:
         if isinstance(quantity, LinearQuantity):
             return quantity(point), quantity.slopes, np.zeros((point.shape[-1],) * 2)
         steps, inverse = self.steps[0].swapaxes(0, -2), self.steps[1]
-        centre = quantity(self.dist(point))
-
-        def changes(moves: Array) -> Array:
-            return np.array([quantity(self.dist(point + move)) for move in moves]) - centre
-
-        ahead, behind = changes(steps), changes(-steps)
-        slopes, bends = np.matvec(inverse, (ahead - behind).T) / 2, np.zeros((len(steps), *ahead.shape))
-        if curved and len(steps) > _MOST_MIXED:
+        size = len(steps)
+        rows, columns = _pairs(size if curved and size <= _MOST_MIXED else 0)
+        moves = np.concatenate([steps, steps[rows] + steps[columns]])
+        values = self._values(quantity, _around(point, moves))
+        centre = values[0]
+        forth, back = (values[1:] - centre).reshape(2, len(moves), *centre.shape)
+        ahead, behind, sums = forth[:size], back[:size], forth + back
+        slopes, bends = np.matvec(inverse, (ahead - behind).T) / 2, np.zeros((size, *ahead.shape))
+        if curved and size > _MOST_MIXED:
             # The curvature along the slope and the mean curvature across it are all that count, to first order.
             toward = (ahead - behind) / np.linalg.norm(ahead - behind, axis=0)
-            lengthwise = changes(np.multiply.outer([1, -1], np.vecmat(toward.T, self.steps[0]))).sum(axis=0)
-            crosswise = ((ahead + behind).sum(axis=0) - lengthwise) / (len(steps) - 1)
-            bends += np.multiply.outer(np.eye(len(steps)), crosswise) + toward[:, None] * toward * (
-                lengthwise - crosswise
-            )
+            along = np.multiply.outer([1, -1], np.vecmat(toward.T, self.steps[0]))
+            lengthwise = (self._values(quantity, point + along) - centre).sum(axis=0)
+            crosswise = (sums.sum(axis=0) - lengthwise) / (size - 1)
+            bends += np.multiply.outer(np.eye(size), crosswise) + toward[:, None] * toward * (lengthwise - crosswise)
         elif curved:
-            for i, step in enumerate(steps):
-                bends[i, i] = ahead[i] + behind[i]
-                if i:
-                    both = changes(step + steps[:i]) + changes(-step - steps[:i])
-                    bends[i, :i] = bends[:i, i] = (both - bends[i, i] - ahead[:i] - behind[:i]) / 2
+            bends.reshape(size * size, *centre.shape)[:: size + 1] = sums[:size]
+            bends[rows, columns] = bends[columns, rows] = (sums[size:] - sums[rows] - sums[columns]) / 2
         return centre, slopes, inverse @ bends.T @ inverse.mT
 
     def stderr(self, quantity: Quantity, point: Array | None = None) -> Any:
@@ -115,6 +164,9 @@ class Neighbourhood:
 
     def is_smooth(self, quantity: Quantity) -> bool:
         """False for a quantity that moves in steps, such as a quantile of counts, or not at all."""
+        if isinstance(quantity, StackableQuantity):
+            values = self._values(quantity, _around(self.point, self.steps[0]))
+            return bool((values[1:] != values[0]).reshape(2, -1).all(axis=0).any())
         centre = quantity(self.dist(self.point))
         return any(all(quantity(self.dist(self.point + s * step)) != centre for s in (1, -1)) for step in self.steps[0])
 

@@ -14,7 +14,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
 from estimand.results.calibration import Calibration
-from estimand.results.delta import Quantity
+from estimand.results.delta import Quantity, StackableQuantity, mapped
 from estimand.results.intervals import (
     BOOTSTRAPS,
     BY_LIKELIHOOD,
@@ -55,14 +55,14 @@ _SHARED_POINTS = 8
 _PAST_END, _PAST_POLE = 1.01, 1e-3
 
 
-def entry_of(function: Question, index: tuple[int, ...], subject: Any) -> Any:
+def entry_of(function: Question, index: tuple[int | slice, ...], subject: Any) -> Any:
     return np.asarray(function(subject))[index]
 
 
-def _memoised(function: Question, surface: Surface) -> tuple[Question, Surface]:
-    """So that an array is not computed again for each of its entries."""
-    size, answers = _SHARED_POINTS * (len(surface.point) + 1), dict[int, tuple[Any, Any]]()
-    subject_at = lru_cache(size)(lambda point: surface.dist(np.frombuffer(point)))
+def _memoised(function: Question, subject_at: Callable[[Array], Any], size: int) -> tuple[Question, Question]:
+    """Both, so that an answer is not computed again for each entry, level and side."""
+    answers = dict[int, tuple[Any, Any]]()
+    known_at = lru_cache(size)(lambda point, shape: subject_at(np.frombuffer(point).reshape(shape)))
 
     def answer(subject: Any) -> Any:
         # The subject is kept with its answer, so that its id stays its own.
@@ -73,7 +73,7 @@ def _memoised(function: Question, surface: Surface) -> tuple[Question, Surface]:
             del answers[next(iter(answers))]
         return known[1]
 
-    return answer, replace(surface, dist=lambda point: subject_at(point.tobytes()))
+    return answer, lambda point: known_at(point.tobytes(), point.shape)
 
 
 def _far(scale: Constraint, value: float, side: int) -> float:
@@ -489,13 +489,22 @@ class Estimated(Result):
         draws: Any,
     ) -> tuple[list[Any], list[Any]]:
         value = np.asarray(function(self._subject), float)
-        if value.size > 1:
-            function, surface = _memoised(function, surface)
+        with np.errstate(all="ignore"):
+            stacked = surface.stackable(function) if method in BY_LIKELIHOOD else None
+        shared = _SHARED_POINTS * (len(surface.point) + 1)
+        if value.size > 1 or stacked:
+            function, dist = _memoised(function, surface.dist, shared)
+            surface = replace(surface, dist=dist)
+        if stacked and surface.members:
+            stacked, members = _memoised(stacked, surface.members, shared)
+            surface = replace(surface, members=members)
         shares = [normal_level(level, self.df) for level in levels]
         ends = np.empty((2, len(levels), *value.shape))
         with np.errstate(all="ignore"):
             for index in np.ndindex(value.shape):
                 quantity = partial(entry_of, function, index) if index else function
+                if stacked is not None:
+                    quantity = StackableQuantity(quantity, partial(entry_of, stacked, (slice(None), *index)))
                 chosen = "profile" if method not in BY_LIKELIHOOD and self._needs_profile(quantity) else method
                 if sets is not None and chosen != "profile":
                     found = bca(float(value[index]), draws[:, *index], acceleration(surface, quantity, sets), shares)
@@ -513,10 +522,13 @@ class Estimated(Result):
 
         strays = []
 
-        def scaled(dist: Any) -> float:
-            if (found := np.float64(quantity(dist))) < scale.low or found > scale.high:
+        def on_scale(side: int, answer: Any) -> Any:
+            found = np.float64(answer)
+            if scale.bounded and np.count_nonzero((found < scale.low) | (found > scale.high)):
                 strays.append(found)
-            return scale.to_real(found)
+            return side * scale.to_real(found)
+
+        scaled = {side: mapped(partial(on_scale, side), quantity) for side in (-1, 1)}
 
         def furthest(quantity: Quantity, far: float) -> float:
             return self._end(quantity, level, method, far, surface, effect)
@@ -524,14 +536,14 @@ class Estimated(Result):
         effect = self._design_effect(quantity, method)
         width = np.sqrt(effect) * critical(level, self.df)
         # A quantity that moves in steps has no slope, and so no Wald interval.
-        if method == "wald" and (half := width * self._stderr_of(scaled, surface)):
+        if method == "wald" and (half := width * self._stderr_of(scaled[1], surface)):
             ends = scale.to_real(value) + np.array([-half, half]) if np.isfinite(half) else np.array([-np.inf, np.inf])
         elif np.isinf(value):
             # An infinite mean or variance may yet have a finite end, which its reciprocal shows.
             nearest = 1 / furthest(lambda dist: abs(1 / np.float64(quantity(dist))), np.inf)
             return np.sort([value, np.sign(value) * nearest])
         else:
-            ends = np.array([s * furthest(lambda d: s * scaled(d), _far(scale, value, s)) for s in (-1, 1)])  # noqa: B023
+            ends = np.array([side * furthest(own, _far(scale, value, side)) for side, own in scaled.items()])
             if scale is real and _passes_a_pole(quantity, value, ends, lambda own: furthest(own, np.inf)):
                 return np.array([-np.inf, np.inf])
         if strays and method != "wald":  # the scale was a guess at the quantity's range, and too narrow

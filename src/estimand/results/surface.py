@@ -15,7 +15,7 @@ from estimand.numerics.newton import maximise
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array
-from estimand.results.delta import LinearQuantity, Neighbourhood, Quantity
+from estimand.results.delta import LinearQuantity, Neighbourhood, Quantity, mapped
 
 # The quantity's curvature is renewed at every step up to the first number of coordinates, and at every stage up to
 # the second. Beyond that it costs more than the iterations that it saves.
@@ -89,7 +89,10 @@ class Surface(Neighbourhood):
         if point is None:
             is_plain = isinstance(quantity, LinearQuantity) and not self.may_branch
             is_regular = 0 < unit < np.inf and (is_plain or self.size >= _ROWS_PER_COORDINATE * len(toward))
-            if is_regular and (near := self._on_boundary(quantity, fall, toward / unit)) is not None:
+            if (
+                is_regular
+                and (near := self._on_boundary(quantity, fall, np.sqrt(2 * fall) * toward / unit)) is not None
+            ):
                 return quantity(self.dist(near)), near
             point = self._first_point(toward @ self.axes / unit if 0 < unit < np.inf else self.axes[0], fall)
         if not 0 < unit < np.inf:
@@ -100,6 +103,8 @@ class Surface(Neighbourhood):
         far, beyond_floats = min(far, 1e6 * unit), False
 
         bends: list[Array] = []
+        reached: dict[bytes, float] = {}
+        compressed = mapped(lambda value: np.arcsinh((value - centre) / unit), quantity)
 
         def barrier(point: Array) -> Taylor:
             nonlocal beyond_floats
@@ -113,13 +118,12 @@ class Surface(Neighbourhood):
                 height, rise = np.arcsinh(ratio), slopes / (unit * length)
                 bend = np.outer(rise, rise) * (-ratio / length)
             else:
-                height, rise, bend = self.differences(
-                    lambda d: np.arcsinh((quantity(d) - centre) / unit), point, curved and not bends
-                )
+                height, rise, bend = self.differences(compressed, point, curved and not bends)
                 if len(point) > _ALWAYS_CURVED:
                     bends[:] = bends or [bend]
                     bend = bends[0]
             beyond_floats |= height == np.inf
+            reached[point.tobytes()] = unit * np.sinh(height)
             pull = gradient / slack
             return (
                 height + weight * np.log(slack),
@@ -128,7 +132,7 @@ class Surface(Neighbourhood):
             )
 
         def gone(point: Array, value: float) -> bool:
-            return beyond_floats or quantity(self.dist(point)) - centre > 10 * far
+            return beyond_floats or (reached.get(point.tobytes()) or quantity(self.dist(point)) - centre) > 10 * far
 
         end = centre
         for _ in range(_MAX_STAGES):
@@ -150,6 +154,9 @@ class Surface(Neighbourhood):
             if found.converged and slack < _SLACK * fall:
                 # On the barrier's path, using up the slack would add `weight` to the height.
                 return centre + unit * np.sinh(np.arcsinh((end - centre) / unit) + weight), point
+            is_led = found.converged and not self.may_branch
+            if is_led and (near := self._on_boundary(quantity, fall, self.place_of(point))) is not None:
+                return quantity(self.dist(near)), near
             if slack > _SLACK * fall:
                 weight *= 0.08
             elif abs(end - before) < _SLACK * abs(end - centre):
@@ -158,10 +165,10 @@ class Surface(Neighbourhood):
         is_lost = end - centre > min(_RIDGE * unit, far / 2) and self.stderr(quantity, point) > 0.1 * unit
         return np.inf if is_lost or (slack > _SLACK * fall and end - centre > far) else end, point
 
-    def _on_boundary(self, quantity: Quantity, fall: float, direction: Array) -> Array | None:
-        """Solve for the point of the boundary where the quantity's gradient opposes the log-likelihood's."""
-        axes, size, radius = self.axes, len(direction), np.sqrt(2 * fall)
-        place, longest = radius * direction, _LONGEST_STEP * radius
+    def _on_boundary(self, quantity: Quantity, fall: float, place: Array) -> Array | None:
+        """From `place`, solve for the point of the boundary where the quantity's gradient opposes the likelihood's."""
+        axes, size, radius = self.axes, len(place), np.sqrt(2 * fall)
+        longest = _LONGEST_STEP * radius
         spare = _SHORTENED if isinstance(quantity, LinearQuantity) else 0
         for iteration in range(_BOUNDARY_STEPS + spare):
             value, gradient, hessian = self.objective(point := self.point + place @ axes)

@@ -199,9 +199,11 @@ class FamilyFit(Fit):
         reach = likelihood.chart.reach
         # A truncated family with a shape can pass for the far tail of a very different member.
         may_branch = len(reach) == 3 and self._sample.source.window is not None
-        return Surface(
-            objective, lambda point: self._shown(likelihood.dist(point)), top.point, self.n, reach, may_branch
-        )
+
+        def dist(point: Array) -> Any:
+            return self._shown(likelihood.dist(point))
+
+        return Surface(objective, dist, top.point, self.n, reach, may_branch, members=lambda at: dist(at.T[..., None]))
 
     @cached_property
     def _surface(self) -> Surface:
