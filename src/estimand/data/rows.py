@@ -130,7 +130,7 @@ class Rows:
             low, high = self.x, self.upper
             if self.window is not None:
                 low, high = np.maximum(low, self.window[0]), np.minimum(high, self.window[1])
-            terms = self._term(kind, exact, self.x) + self._intervals(~exact, low, high, lattice)
+            terms = self.term(kind, exact, self.x) + self._intervals(~exact, low, high, lattice)
         return terms + self.window_terms(lattice)
 
     def window_terms(self, lattice: Lattice | None) -> list[Term]:
@@ -148,12 +148,13 @@ class Rows:
             low, high = lattice.span(low, high)
         has_low, has_high = low > -np.inf, high < np.inf
         return [
-            *self._term(Kind.ABOVE, chosen & has_low & ~has_high, low),
-            *self._term(Kind.BELOW, chosen & ~has_low & has_high, high),
-            *self._term(Kind.BETWEEN, chosen & has_low & has_high, low, high),
+            *self.term(Kind.ABOVE, chosen & has_low & ~has_high, low),
+            *self.term(Kind.BELOW, chosen & ~has_low & has_high, high),
+            *self.term(Kind.BETWEEN, chosen & has_low & has_high, low, high),
         ]
 
-    def _term(self, kind: Kind, chosen: Array, *columns: Array) -> list[Term]:
+    def term(self, kind: Kind, chosen: Array, *columns: Array) -> list[Term]:
+        """That of the chosen rows, if there are any."""
         if not chosen.any():
             return []
         if chosen.ndim == 1:

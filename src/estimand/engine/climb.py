@@ -1,6 +1,6 @@
 """One search of a likelihood from one start, and what to make of where it ended."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from estimand.families.family import Family
 from estimand.families.probes import corner_at, cusp_at, density_beside, is_bare_formula
 from estimand.numerics.newton import TOLERANCE, covariance, maximise
 from estimand.numerics.solution import Objective, Outcome, Solution, Taylor
-from estimand.numerics.types import Array
+from estimand.numerics.types import Array, Value
 
 # In first steps. A scale that has moved so far, by a factor of about 1e65, is not coming back.
 _RUNAWAY = 100.0
@@ -31,6 +31,8 @@ _AT_WALL, _WALL_STEPS = _NEAR_WALL, 3
 # The log of a density, in units of the data's spread, that only a pole reaches.
 _SPIKE = 7.0
 _MOST_SIMPLICES = 4
+# A peak's cap reaches this fall in log-likelihood, which is half a standard error, if it is a parabola to this share.
+_CAP, _CAP_ERROR = 0.125, 0.1
 # Log-likelihoods this close differ only by where their searches stopped.
 _SAME_HEIGHT = 1e-8
 
@@ -43,8 +45,12 @@ def climb(
     stop: Callable[[Family, float], bool] | None = None,
     *,
     finish: Finish = "if needed",
+    known: Sequence[Solution[Likelihood]] = (),
 ) -> Solution[Likelihood]:
-    """Search the compact evidence, then `finish` on the rows if that was an approximation."""
+    """Search the compact evidence, then `finish` on the rows if that was an approximation.
+
+    A search that comes onto the cap of a `known` peak of this likelihood ends at that peak.
+    """
     problem, reach = likelihood.problem, likelihood.chart.reach
     origin = likelihood.point_of(start)
     if not np.isfinite(origin.sum()):
@@ -53,9 +59,13 @@ def climb(
     is_walled = not (watched or problem.irregular) and _moves_support(type(start))
 
     values: list[float] = []
+    rejoined: list[Solution[Likelihood]] = []
 
     def give_up(point: Array, value: float) -> bool:
         values.append(value)
+        rejoined.extend(peak for peak in known if _is_on_cap(peak, point, value))
+        if rejoined:
+            return True
         if len(values) > 2 * _CRAWL_STEPS and value - values[-_CRAWL_STEPS] < _CRAWL_GAIN * min(problem.n, 1.0):
             return True
         if max(map(abs, ((point - origin) / reach).tolist())) > _RUNAWAY:
@@ -76,12 +86,15 @@ def climb(
     def within_walls(point: Array) -> Taylor:
         """Differences are costly, and of no use where the support leaves out a value."""
         low, high = likelihood.member(point).support_ends()
-        if np.all(low > problem.sample.extent.least_upper) or np.all(high < problem.sample.extent.greatest_lower):
+        is_outside = (low > problem.sample.extent.least_upper) | (high < problem.sample.extent.greatest_lower)
+        if np.count_nonzero(is_outside) == np.size(is_outside):
             return -np.inf, np.zeros(len(point)), np.zeros((len(point), len(point)))
         return likelihood(point)
 
     found, compact = problem.evidence, within_walls if is_walled and not problem.lattice else likelihood
     top = search(compact, origin, _SUMMARY_TOLERANCE if problem.summaries and found.exact else TOLERANCE)
+    if rejoined:
+        return rejoined[0].replace(start=origin)
     if not found.exact and found.coarse is None:
         # The evidence is only a subsample, good for a start and no more.
         top = search(likelihood.exact, top.point, _PASS_TOLERANCE) if top.converged else top
@@ -100,16 +113,23 @@ def climb(
     return top
 
 
+def _is_on_cap(peak: Solution[Likelihood], point: Array, value: float) -> bool:
+    """Whether a point is close to a peak, and as far below it as its curvature says."""
+    if not (peak.converged and 0 < (fall := peak.value - value) < _CAP and point.shape == peak.point.shape):
+        return False
+    move = point - peak.point
+    return bool(abs(move @ peak.hessian @ move / 2 + fall) < _CAP_ERROR * fall)
+
+
 def _moves_support(family: type[Family]) -> bool:
     return family.moves_support() and not (family.support.whole or family.circular)
 
 
 def _gaps(member: Family, problem: Problem) -> Array:
-    """From each end of the support to the nearest value."""
-    extent = problem.sample.extent
-    return np.abs(
-        np.array([np.mean(end) for end in member.support_ends()]) - (extent.least_upper, extent.greatest_lower)
-    )
+    """From each end of the support to the nearest value, or to the outside of its cell, where the corner then is."""
+    extent, half = problem.sample.extent, (problem.sample.resolution or 0.0) / 2
+    ends = [end.mean() if type(end) is np.ndarray else end for end in member.support_ends()]
+    return np.abs(np.array(ends) - (extent.least_upper - half, extent.greatest_lower + half))
 
 
 def _walls(peak: Solution[Likelihood]) -> dict[int, float]:
@@ -136,9 +156,14 @@ def _is_near_hidden_wall(peak: Solution[Likelihood]) -> bool:
 
 def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
     """Whether an end of the support has moved nearer to the data than any regular maximum would put it."""
-    x = problem.sample.remember("distinct", lambda: np.unique(starting_points(problem.sample, -np.inf, np.inf).x))
-    gaps, spacings = _gaps(member, problem), np.diff(x)[[0, -1]] if len(x) > 1 else 0.0
-    return bool(np.any((gaps < _AT_WALL * spacings) & (gaps < _gaps(start, problem))))
+
+    def outer_spacings() -> Value:
+        x = np.unique(starting_points(problem.sample, -np.inf, np.inf).x)
+        return np.diff(x)[[0, -1]] if len(x) > 1 else 0.0
+
+    gaps = _gaps(member, problem)
+    is_near = gaps < _AT_WALL * (problem.sample.resolution or problem.sample.remember("spacings", outer_spacings))
+    return bool(np.count_nonzero(is_near) and np.any(is_near & (gaps < _gaps(start, problem))))
 
 
 def _undeclared_kink(peak: Solution[Likelihood]) -> str | None:

@@ -1,5 +1,6 @@
 """The one EM driver: accelerated steps on a stack of starts, and a quasi-Newton finish on one."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
@@ -55,10 +56,12 @@ class EMSolution(Solution[EMSpace]):
 
 def _squarem(start: Array, first: Array, second: Array, reach: Array, unit: Value) -> tuple[Array, Array]:
     """A leap along two steps, of at most `reach` times the first; and how many times it the limit seems to be away."""
-    change, bend = first - start, second - 2 * first + start
-    length = np.sqrt(np.square(change / unit).sum(-1) / np.square(bend / unit).sum(-1))
+    change = first - start
+    bend = second - first - change
+    along, across = change / unit, bend / unit
+    length = np.sqrt(np.vecdot(along, along) / np.vecdot(across, across))
     stride = np.fmax(np.fmin(length, reach), 1.0)[..., None]
-    return start + 2 * stride * change + stride * stride * bend, length
+    return start + stride * (change + change + stride * bend), length
 
 
 def newton_step(objective: Callable[[Array, Array], Taylor], points: Array, reach: Array, n: float) -> Array:
@@ -80,28 +83,36 @@ class Climbers:
 
     def __init__(self, space: EMSpace, points: Array, unit: Value = 1.0) -> None:
         self._space, self._unit = space, unit
-        self.points, (self._next, self.values, _) = points, space.step(points)
-        self.left, self._reach = np.full(len(points), np.inf), np.full(len(points), 4.0)
-        # EM closes about 1 / slowness of the remaining gap in each step.
-        self._slowness = np.full(len(points), np.inf)
-        self.history = self.values[:, None].copy()
-        self.keep(np.isfinite(self.values))
+        self.points, (self._next, values, _) = points, space.step(points)
+        # Rows for the values, what is left to gain, the longest leap, and the slowness: EM closes about its reciprocal
+        # of the remaining gap in each step. Then one for the values at first and after each cycle.
+        self._state = np.array([[0.0], [np.inf], [4.0], [np.inf], [0.0]]).repeat(len(points), axis=1)
+        self._state[0] = self._state[-1] = values
+        self.keep(np.isfinite(values))
+
+    @property
+    def values(self) -> Array:
+        return self._state[0]
+
+    @property
+    def left(self) -> Array:
+        return self._state[1]
 
     def keep(self, which: Array) -> None:
-        for name in ("points", "_next", "values", "left", "_reach", "_slowness", "history"):
-            setattr(self, name, getattr(self, name)[which])
+        which = which.nonzero()[0] if which.dtype == bool else which
+        self.points, self._next = self.points.take(which, 0), self._next.take(which, 0)
+        self._state = self._state.take(which, 1)
 
     def ends(self, outcome: Outcome = Outcome.STOPPED) -> list[EMSolution]:
         """Where they have got to."""
-        each = zip(self.points, self.values, self.history.tolist(), self.left, strict=True)
+        each = zip(self.points, self.values, self._state[4:].T.tolist(), self.left, strict=True)
         return [EMSolution(self._space, *own, outcome) for own in each]
 
     @property
     def distances(self) -> Array:
         """From each to its maximum, as the last cycle suggests. It still shows where rounding hides the gain."""
-        return np.linalg.norm((self._next - self.points) / self._unit, axis=-1) * np.fmax(
-            np.fmin(self._slowness, 1e4), 1
-        )
+        slowness = np.fmax(np.fmin(self._state[3], 1e4), 1)
+        return np.linalg.norm((self._next - self.points) / self._unit, axis=-1) * slowness
 
     def can_reach(self, to_beat: float) -> Array:
         """For each, whether it could reach this value."""
@@ -109,25 +120,27 @@ class Climbers:
 
     def cycle(self, tolerance: float) -> bool:
         """Advance those with more than `tolerance` left to gain, and say whether there were any."""
-        moving = np.flatnonzero(self.left > tolerance)
+        state, moving = self._state, (self.left > tolerance).nonzero()[0]
         if not moving.size:
             return False
-        space, start, first = self._space, self.points[moving], self._next[moving]
-        second, middle, _ = space.step(first)
-        leap, length = _squarem(start, first, second, reach := self._reach[moving], self._unit)
-        after, heights, _ = space.step(leap)
-        better = (heights >= middle) & np.isfinite(after.sum(-1))
-        points, following = np.where(better[:, None], leap, first), np.where(better[:, None], after, second)
-        values = np.where(better, heights, middle)
-        self._reach[moving] = np.where(better, np.where(length > reach, 4 * reach, reach), np.maximum(reach / 4, 2.0))
-        self._slowness[moving] = length
-        self.left[moving] = np.maximum(
-            values - self.values[moving], (middle - self.values[moving]) * np.fmin(length, 1e3)
-        )
-        self.points[moving], self._next[moving], self.values[moving] = points, following, values
-        self.history = np.concatenate([self.history, self.values[:, None]], axis=1)
-        if not (sound := np.isfinite(self.values + self._next.sum(-1))).all():
-            self.keep(sound)
+        start, first = self.points.take(moving, 0), self._next.take(moving, 0)
+        before, reach = state[0][moving], state[2][moving]
+        second, middle, _ = self._space.step(first)
+        points, length = _squarem(start, first, second, reach, self._unit)
+        following, values, _ = self._space.step(points)
+        further = np.where(length > reach, 4 * reach, reach)
+        is_better = (values >= middle) & np.isfinite(np.add.reduce(following, 1))
+        if is_undone := np.count_nonzero(is_better) < len(moving):
+            values, further = (
+                np.where(is_better, values, middle),
+                np.where(is_better, further, np.maximum(reach / 4, 2.0)),
+            )
+            points, following = np.where(is_better[:, None], (points, following), (first, second))
+        left = np.maximum(values - before, (middle - before) * np.fmin(length, 1e3))
+        state[:4, moving], self.points[moving], self._next[moving] = (values, left, further, length), points, following
+        self._state = np.concatenate([state, state[:1]])
+        if not math.isfinite(sum(values.tolist()) + (is_undone and following.sum())):
+            self.keep(np.isfinite(self.values + self._next.sum(-1)))
         return True
 
 

@@ -140,7 +140,27 @@ def _along(best: Solution[Likelihood], name: str, knots: Array) -> Solution[Like
             beside = [_gap(knots[index], end, width) for end in ends[[index, index + 2]] if end != knots[index]]
             gaps = [gap for gap in beside if _height(profile(gap(1e-5))) > _height(corner) + rounding]
     precision = _GAP_PRECISION if best.objective.problem.model.has_jumps else _EDGE_PRECISION
-    return max(found + [_within(profile, gap, precision) for gap in gaps], key=_height)
+    for gap in gaps:
+        smooth = _smooth_peak(profile(gap(0.5)), {name: knots})
+        found.append(smooth or _within(profile, gap, precision))
+    return max(found, key=_height)
+
+
+def _smooth_peak(start: Solution[Likelihood], knots: dict[str, Array]) -> Solution[Likelihood] | None:
+    """Pinned where Newton's method takes these edges, if each stays between its two knots, where all is smooth."""
+    problem, pinned = start.objective.problem, start.objective.pinned
+    is_smooth = all(problem.irregular[name] == "edge" and pinned[name] not in own for name, own in knots.items())
+    if problem.model.has_jumps or not (is_smooth and start.converged):
+        return None
+
+    def has_left(member: Family, value: float) -> bool:
+        return any(np.ptp(own.searchsorted([getattr(member, name), pinned[name]])) for name, own in knots.items())
+
+    released = Likelihood(problem, {name: value for name, value in pinned.items() if name not in knots})
+    if not (top := climb(released, start.member, has_left, finish="never")).converged:
+        return None
+    places = {name: getattr(top.member, name) for name in knots}
+    return climb(Likelihood(problem, pinned | places), top.member, finish="never")
 
 
 def _first(problem: Problem, start: Family, knots: dict[str, Array]) -> Solution[Likelihood]:
@@ -240,6 +260,7 @@ def _swept(best: Solution[Likelihood], knots: dict[str, Array]) -> Solution[Like
             best = _along(best, name, values)
         if len(knots) == 1 or best.value - before < _SWEEP_GAIN:
             break
+        best = max(best, _smooth_peak(best, knots) or best, key=_height)
     return best
 
 

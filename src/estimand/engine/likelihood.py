@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
+from estimand.engine.cells import Summand, by_density, by_tails, is_fine
 from estimand.engine.programs import log_probability, programs_for
 from estimand.families.constraints import Constraint
 from estimand.families.counts import CountFamily
@@ -59,6 +60,15 @@ class Problem:
             return Evidence(self.stacked_terms(self.sample.source, self.summaries))
         found = evidence(self.sample, self.lattice, self.focus)
         return found._replace(coarse=None) if self.lattice is None and self.model.known_jumps() is None else found
+
+    @cached_property
+    def is_finely_rounded(self) -> bool:
+        """Whether a smooth density is likely to stand in for the intervals. A held component may hide within one."""
+        model, sample = self.model, self.sample
+        is_rough = model.has_jumps or model.circular or model.has_mass_at_zero or "kink" in self.irregular.values()
+        if is_rough or (model.is_mixed and model.held) or sample.source.held or not sample.resolution:
+            return False
+        return is_fine(sample.resolution, self.spread, self.n)
 
     def focused(self, places: tuple[float, ...]) -> "Problem":
         """The same problem, with a sketch that is finer around these places."""
@@ -135,32 +145,45 @@ class Likelihood:
         """The distribution at `point`, spelled as the model is."""
         return self.problem.model.filled(self.member(point).spelled(self.programs.spelling) | self.pinned)
 
-    def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
-        bound = []
-        for term in terms:
-            wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
-            held = (self.held | term.held).values()
-            run = self.programs.term(term.kind, term.all_ones, wraps).bind(
-                *held, term.weights, self.step, *term.columns
-            )
-            is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == term.columns[0].shape == (1,)
-            if is_one_tail and isinstance(self.problem.model, CountFamily) and term.columns[0][0] == 0:
-                mass = self.programs.term(Kind.EXACT, False, ()).bind(*held, np.ones(1), self.step, *term.columns)
-                run = partial(_above_zero, mass, term.weights[0], run)
-            bound.append(run)
-        return bound
+    def bind(self, terms: list[Term]) -> list[Summand]:
+        return [self._summand(term) for term in terms]
 
-    def _sum(self, parts: list[Callable[[Any], list[Value]]], point: Array) -> Array:
+    def _summand(self, term: Term) -> Summand:
+        if term.kind is Kind.ROUNDED and self.problem.is_finely_rounded:
+            logs_at = partial(self.programs.log_densities.bind, *self.held.values())
+            return by_density(term, self.step, self._unapproximated, logs_at)
+        return self._unapproximated(term)
+
+    def _unapproximated(self, term: Term) -> Summand:
+        model, x = self.problem.model, term.columns[0]
+        is_single = term.kind in (Kind.ROUNDED, Kind.BETWEEN) and term.weights.ndim == x.ndim == 1 and not term.held
+        if is_single and type(model).log_between is Family.log_between:
+            half, traced = self.step / 2, cache(partial(self._traced, term))
+            low, high = (x - half, x + half) if term.kind is Kind.ROUNDED else (model.just_below(x), term.columns[1])
+            tails_at = partial(self.programs.smaller_tails.bind, *self.held.values())
+            return by_tails(low, high, term.weights, tails_at, lambda point: traced()(point))
+        is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == x.shape == (1,)
+        if is_one_tail and isinstance(model, CountFamily) and x[0] == 0:
+            mass = self._traced(term._replace(kind=Kind.EXACT, weights=np.ones(1), all_ones=False))
+            return partial(_above_zero, mass, term.weights[0], self._traced(term))
+        return self._traced(term)
+
+    def _traced(self, term: Term) -> Summand:
+        wraps = tuple(s.wrap for s in self.problem.statistics) if term.kind is Kind.SUMMARY else ()
+        program = self.programs.term(term.kind, term.all_ones, wraps)
+        return program.bind(*(self.held | term.held).values(), term.weights, self.step, *term.columns)
+
+    def _sum(self, parts: list[Summand], point: Array) -> Array:
         if len(parts) == 1:
             return np.array(parts[0](point))
-        return sum((np.array(part(point)) for part in parts), np.zeros(1 + self.size + self.size**2))
+        return np.add.reduce([part(point) for part in parts]) if parts else np.zeros(1 + self.size + self.size**2)
 
     def _split(self, flat: Array) -> Taylor:
         size = self.size
         return flat[0] + self._pinned_prior, flat[1 : size + 1], flat[size + 1 :].reshape(size, size)
 
     @cached_property
-    def _parts(self) -> list[Callable[[Any], list[Value]]]:
+    def _parts(self) -> list[Summand]:
         return self.bind(self.problem.evidence.terms) + self._priors
 
     def __call__(self, point: Array) -> Taylor:
@@ -230,7 +253,7 @@ def _shift(gradient: Array, curvature: Array, hessian: Array) -> float:
     return float(np.sqrt(np.maximum(abs(gradient @ cov @ gradient), abs(np.trace(relative @ relative)))))
 
 
-def _above_zero(mass: Callable[[Any], list[Value]], weight: float, tail: Callable[[Any], Any], point: Any) -> Any:
+def _above_zero(mass: Summand, weight: float, tail: Summand, point: Any) -> Any:
     """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
     log_mass, *slopes = mass(point)
     # Subtraction would lose the digits of a small tail.

@@ -83,13 +83,13 @@ class Programs:
     def point_of(self, member: Family) -> Array:
         return self.chart.point(member.spelled(self.searched))
 
-    def compile(self, formula: _Formula, differentiate: _Expansion) -> Program:
+    def compile(self, formula: _Formula, differentiate: _Expansion, is_taylor: bool = False) -> Program:
         def trace(family: type[Family]) -> Program:
             graph = Graph()
             point = [graph.input(free=True) for _ in range(self.chart.size)]
             held = {name: graph.input(rows=name in self.by_row) for name in self.held}
             inputs, value = formula(self.member(point, held, family), graph)
-            return Program([*held.values(), *inputs], point, differentiate(value, point))
+            return Program([*held.values(), *inputs], point, differentiate(value, point), is_taylor)
 
         return compiled_for(self.family, trace)
 
@@ -111,7 +111,27 @@ class Programs:
         def summed(traced: tuple[Value, Expr], point: list[Expr]) -> list[Value]:
             return [total(part, traced[1], all_ones=all_ones) for part in expand(traced[0], point)]
 
-        return self._programs.setdefault((kind, all_ones, wraps, expand), self.compile(formula, summed))
+        return self._programs.setdefault((kind, all_ones, wraps, expand), self.compile(formula, summed, True))
+
+    @functools.cached_property
+    def log_densities(self) -> Program:
+        """Of any values, one by one. Its inputs are the held values and a column."""
+
+        def formula(member: Family, graph: Graph) -> tuple[list[Expr], Value]:
+            x, (low, high) = graph.input(rows=True), member.support_ends()
+            return [x], where((x > low) & (x < high), member.unchecked_logpdf(x), -np.inf)
+
+        return self.compile(formula, lambda value, point: [value])
+
+    @functools.cached_property
+    def smaller_tails(self) -> Program:
+        """For each value of a column: whether its upper tail is the smaller, and that tail's log with derivatives."""
+
+        def formula(member: Family, graph: Graph) -> tuple[list[Expr], Value]:
+            below, above = member.log_tails(x := graph.input(rows=True))
+            return [x], (is_upper := above < below, where(is_upper, above, below))
+
+        return self.compile(formula, lambda traced, point: [traced[0], *taylor(traced[1], point)])
 
     @functools.cached_property
     def log_prior(self) -> Program:

@@ -185,7 +185,9 @@ class _FamilySearch(Search[Family, Solution[Likelihood]]):
     def climb(self, start: Family) -> Solution[Likelihood]:
         problem, model = self._problem, self._problem.model
         if not problem.irregular:
-            return climb(self._likelihood, start, self._is_at_limit if self._limits else None)
+            # A bare formula may have a corner, and so a small peak, at every value.
+            known = () if is_bare_formula(start) else self.ends
+            return climb(self._likelihood, start, self._is_at_limit if self._limits else None, known=known)
         if problem.summaries and model.closed_form and not problem.priors.keys() & problem.irregular.keys():
             # The extremes, or the median, are best whatever the other parameters are.
             best = from_declared(model, model.from_statistics(*problem.summaries))

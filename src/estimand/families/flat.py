@@ -64,6 +64,10 @@ class Flat(Family):
             values |= slot.spelled(part, slot.searched if searched else slot.spelling)
         return values
 
+    @classmethod
+    def moves_support(cls) -> bool:
+        return any(slot.family.moves_support() for slot in cls.slots)
+
     def _bounds(self) -> tuple[Value, Value]:
         return self.mixture._bounds()
 

@@ -123,6 +123,9 @@ class Wrapper(Family):
             "searched_as": searched if any(slot.searched is not slot.spelling for slot in slots) else None,
             "dispersion_powers": first.family.dispersion_powers if len(slots) == 1 else {},
         }
+        is_regular = all(part.why_degenerate is Family.why_degenerate for part in parts)
+        if is_regular and cls.why_degenerate is Wrapper.why_degenerate:
+            attributes["why_degenerate"] = Family.why_degenerate  # so that searches watch for walls instead
         family: Any = type(
             f"{cls.__name__} {' and '.join(part.__name__ for part in parts)}", (cls,), attributes | added
         )

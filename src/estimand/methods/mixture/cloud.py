@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.data.tied_columns import usual_steps
 from estimand.methods.mixture.scan_statistic import Excess, unexplained
+from estimand.numerics.linalg import finite
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.special import LOG_SQRT_2PI
@@ -64,7 +65,7 @@ def moments(cloud: Cloud, responsibilities: Array) -> tuple[Array, Array]:
     weighted /= weighted.sum(-1, keepdims=True)
     centres = weighted @ cloud.columns.T
     deviations = cloud.columns - centres[..., None]
-    return centres, (deviations * weighted[..., None, :]) @ np.swapaxes(deviations, -1, -2)
+    return centres, (deviations * weighted[..., None, :]) @ deviations.mT
 
 
 def likeness(responsibilities: Array, others: Array, weights: Array) -> Array:
@@ -79,13 +80,13 @@ def is_sensible(cloud: Cloud, responsibilities: Array) -> Array:
     sizes, needed = responsibilities @ cloud.counts, cloud.needed
     bad = (sizes < needed - 0.3) & cloud.collapsible
     # A few rows far from all the others are a cluster, however tight.
-    if (handful := (sizes < 2 * needed + 6) & cloud.collapsible).any():
+    if np.count_nonzero(handful := (sizes < 2 * needed + 6) & cloud.collapsible):
         handful &= (np.square(responsibilities) @ cloud.counts < 0.9999 * sizes) | (sizes < needed + 2.5)
-    if (suspects := handful.any(-1)).any():
-        bad[suspects] |= handful[suspects] & (_narrowness(cloud, responsibilities[suspects]) < _NARROW)
+        if np.count_nonzero(suspects := handful.any(-1)):
+            bad[suspects] |= handful[suspects] & (_narrowness(cloud, responsibilities[suspects]) < _NARROW)
     if cloud.gaps is not None and cloud.collapsible.any():
         gaps = responsibilities @ (cloud.weights * cloud.gaps) / (responsibilities @ cloud.weights)
-        spreads = np.nan_to_num(np.trace(moments(cloud, responsibilities)[1], axis1=-2, axis2=-1))
+        spreads = finite(moments(cloud, responsibilities)[1].trace(0, -2, -1))
         bad |= (spreads < (_WITHIN_STEP * gaps) ** 2) & cloud.collapsible
     return ~bad.any(-1) & np.isfinite(sizes.sum(-1)) & ~is_sliced(cloud, responsibilities)
 
@@ -116,7 +117,7 @@ def is_sliced(cloud: Cloud, responsibilities: Array) -> Array:
 
 def _narrowness(cloud: Cloud, responsibilities: Array) -> Array:
     """Each component's variance in its narrowest direction, relative to the others'."""
-    centres, scatter = map(np.nan_to_num, moments(cloud, responsibilities))
+    centres, scatter = map(finite, moments(cloud, responsibilities))
     if cloud.shape == "full" and len(cloud.columns) > 1:
         # Measured against the average component, since columns may be strongly correlated in all of them.
         sizes = responsibilities @ cloud.counts
@@ -133,7 +134,7 @@ def _narrowness(cloud: Cloud, responsibilities: Array) -> Array:
 
 def _whiteners(scatter: Array) -> tuple[Array, Array]:
     """Matrices that make a stack of scatters round, and the logs of their determinants."""
-    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
+    variances, axes = np.linalg.eigh(finite(scatter))
     widths = np.sqrt(np.maximum(variances, _FLAT * variances[..., -1:]) + 1e-300)
     return axes.mT / widths[..., None], -np.log(widths).sum(-1)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from estimand.methods.mixture.cloud import Cloud, moments, remoteness
 from estimand.methods.mixture.space import shares
+from estimand.numerics.linalg import finite
 from estimand.numerics.types import Array
 
 _MOST_MOVES = 24
@@ -71,7 +72,7 @@ def random_starts(cloud: Cloud, k: int, count: int, rng: np.random.Generator, va
 def _halves(cloud: Cloud, parents: Array, by_side: Array) -> Array:
     """For each component, the share of each row that goes to one side of its longest axis, or else to its core."""
     centres, scatter = moments(cloud, parents)
-    variances, axes = np.linalg.eigh(np.nan_to_num(scatter))
+    variances, axes = np.linalg.eigh(finite(scatter))
     z = (axes[..., -1] @ cloud.columns - np.vecdot(axes[..., -1], centres)[:, None]) / np.sqrt(variances[:, -1:])
     return 1 / (1 + np.exp(np.clip(np.where(by_side[:, None], 6 * z, 8 * (np.abs(z) - 0.5)), -20, 20)))
 

@@ -92,7 +92,7 @@ class Multistart:
         """Race with elimination. Returns those dropped for a leader that has since collapsed, to run again."""
         space, scale = self._space, self._scale
         climbers, checked = Climbers(space, points, self.unit), False
-        dropped, heights = points[:0], np.empty(0)
+        dropped: list[tuple[float, Array]] = []
         for stage, (cycles, survivors) in enumerate(
             _SURVIVORS[:stages] if stages < len(_SURVIVORS) else _EXTENDED_STAGES
         ):
@@ -102,19 +102,22 @@ class Multistart:
             if not len(climbers.points) or (checked and not moved):
                 break
             climbers.keep(is_sensible(self._cloud, space.responsibilities(climbers.points)))
-            values, checked = climbers.values, True
-            best, order = max(values.max(initial=-np.inf), self._best), np.argsort(-values)
-            in_contention = climbers.can_reach(best - _OUT_OF_REACH * scale)[order]
-            settled = climbers.left[order] < _SAME * scale
-            repeated = settled & (np.diff(values[order], prepend=np.inf) > -_SAME * scale)
-            self._agreeing += int(np.sum(repeated & (values[order] > best - 2 * _SAME * scale)))
-            kept = order[in_contention & ~repeated][:survivors]
-            out = np.setdiff1d(order[~repeated], kept)
-            dropped, heights = np.r_[dropped, climbers.points[out]], np.r_[heights, np.full(len(out), best)]
-            climbers.keep(kept)
+            values, left, checked = climbers.values.tolist(), climbers.left.tolist(), True
+            best, above = max([*values, self._best]), np.inf
+            in_contention = climbers.can_reach(best - _OUT_OF_REACH * scale).tolist()
+            kept: list[int] = []
+            out: list[int] = []
+            for index in np.argsort(-climbers.values).tolist():
+                if left[index] < _SAME * scale and above - values[index] < _SAME * scale:
+                    self._agreeing += values[index] > best - 2 * _SAME * scale
+                else:
+                    (kept if in_contention[index] and len(kept) < survivors else out).append(index)
+                above = values[index]
+            dropped.append((best, climbers.points.take(sorted(out), 0)))
+            climbers.keep(np.array(kept, int))
         self._found += climbers.ends()
         self._found.sort(key=lambda found: -found.value)
-        return dropped[heights > self._best + _SAME * scale]
+        return np.concatenate([points[:0], *(own for leader, own in dropped if leader > self._best + _SAME * scale)])
 
     def _leader_may_collapse(self, climbers: Climbers) -> bool:
         """Whether the first of them leads the search, is still climbing, and may yet collapse."""

@@ -4,6 +4,7 @@ This is Kulldorff's scan statistic. A distant cluster and a narrow peak are the 
 denser than the fit expects. Neighbourhoods are runs of sorted values in one column, and balls in several.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -58,14 +59,20 @@ def _scores(weight: Array, count: Array, log_ratio: Array, total: float) -> tupl
     return weight * each, evidence, np.where(is_peak, score, 0.0)
 
 
+@functools.lru_cache(maxsize=8)
+def _windows(count: int) -> tuple[Array, Array]:
+    """The first and the last of so many edges, for each run of bins that is tried."""
+    sizes = np.unique(np.geomspace(1, count / 3, _SIZES_PER_DOUBLING * count.bit_length()).astype(int))
+    firsts = [np.arange(0, count - size, 1 + size // 6) for size in sizes]
+    first = np.concatenate(firsts)
+    return first, first + np.repeat(sizes, list(map(len, firsts)))
+
+
 def unexplained_bins(edges: Array, weights: Array, counts: Array, logs: Array) -> list[Excess]:
     """As `unexplained`, for one column in bins. `logs` are the bins' mean log densities, and `rows` number bins."""
-    running = np.pad(np.cumsum([weights, counts, weights * logs], axis=1), ((0, 0), (1, 0)))
-    sizes = np.unique(np.geomspace(1, len(edges) / 3, _SIZES_PER_DOUBLING * len(edges).bit_length()).astype(int))
-    firsts = [np.arange(0, len(edges) - size, 1 + size // 6) for size in sizes]
-    first = np.concatenate(firsts)
-    last = first + np.repeat(sizes, list(map(len, firsts)))
-    weight, count, total = running[:, last] - running[:, first]
+    running, (first, last) = np.zeros((3, len(weights) + 1)), _windows(len(edges))
+    running[:, 1:] = np.cumsum([weights, counts, weights * logs], axis=1)
+    weight, count, total = running.take(last, 1) - running.take(first, 1)
     log_ratio = np.log(weight / (running[0, -1] * (edges[last] - edges[first]))) - total / weight
     gain, evidence, score = _scores(weight, count, log_ratio, running[0, -1])
     chosen: list[np.intp] = []

@@ -128,6 +128,8 @@ def peak_count(dist: Mixture) -> int:
     )
     if dist.circular:
         heights = np.roll(heights, -heights.argmin())
+    # Only the ends and the turning points matter.
+    heights = heights[np.r_[True, ~(np.diff(heights[:-1]) * np.diff(heights[1:]) > 0), True][: len(heights)]]
     peaks, top, bottom = 1, heights[0], heights[0]
     for height in heights:
         if bottom < 0.9 * min(top, height):

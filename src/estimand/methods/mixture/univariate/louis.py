@@ -38,11 +38,11 @@ class LouisLikelihood(Likelihood):
     def __init__(self, problem: Any, component: Likelihood) -> None:
         super().__init__(problem)
         self._component, self._k = component, len(problem.model.slots)
+        self._own_stick, self._sticks_reached = np.eye(self._k, self._k - 1), np.tri(self._k, self._k - 1)
 
-    def bind(self, terms: list[Term]) -> list[Callable[[Any], list[Value]]]:
-        own, held = self._component.programs, self._component.held.values()
-        programs = (_row_by_row(own, term.kind).bind(*held, self.step, *term.columns) for term in terms)
-        return [functools.partial(self._taylor, own, term.weights) for own, term in zip(programs, terms, strict=True)]
+    def _traced(self, term: Term) -> Callable[[Any], list[Value]]:
+        program, held = _row_by_row(self._component.programs, term.kind), self._component.held.values()
+        return functools.partial(self._taylor, program.bind(*held, self.step, *term.columns), term.weights)
 
     def _taylor(self, program: Callable[[Any], list[Value]], weights: Array, point: Array) -> Any:
         k, size = self._k, self._component.size
@@ -51,12 +51,12 @@ class LouisLikelihood(Likelihood):
             own[:, index] = part
         responsibilities, logs = shares(own[:, 0] + stick_log_weights(sticks)[:, None])
         slopes, counts, taken = own[:, 1 : size + 1], responsibilities * weights, special.expit(sticks)
-        by_stick = np.eye(k, k - 1) - np.tri(k, k - 1) * taken
+        by_stick = self._own_stick - self._sticks_reached * taken
         scores = np.concatenate([by_stick.T @ responsibilities, *(slopes * responsibilities[:, None])])
         sums, sizes = (own[:, 1:] @ counts[..., None])[..., 0], counts.sum(-1)
         # With known labels: the Hessian plus the score's outer product. What the labels hide is then taken off.
         hessian, places = np.zeros((self.size, self.size)), np.arange(k - 1, self.size).reshape(k, size)
-        bends = taken * (1 - taken) * (sizes @ np.tri(k, k - 1))
+        bends = taken * (1 - taken) * (sizes @ self._sticks_reached)
         hessian[: k - 1, : k - 1] = by_stick.T * sizes @ by_stick - np.diag(bends)
         hessian[: k - 1, k - 1 :] = by_stick.T.repeat(size, axis=1) * sums[:, :size].ravel()
         hessian[k - 1 :, : k - 1] = hessian[: k - 1, k - 1 :].T

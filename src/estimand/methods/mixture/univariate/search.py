@@ -204,7 +204,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
 
     def climb(self, start: _Candidate) -> UnivariateSolution | None:
         end = self._finished(start.member, list(start.trace))
-        return end if end and self._is_sensible(end) else None
+        return end if end in self.ends or (end and self._is_sensible(end)) else None
 
     def _finished(self, start: Any, trace: list[float], relabel: bool = True) -> UnivariateSolution | None:
         """The maximum on the real sample that a start leads to."""
@@ -229,12 +229,16 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
 
         if not trace:
             record(start, likelihood(likelihood.point_of(start))[0])
-        if self._space.stacked and model.k > 2:
+        known = [end for end in self.ends if not end.objective.pinned]
+        if self._space.stacked and model.k > (1 if problem.lattice and not model.support.whole else 2):
             with one_blas_thread():
-                peak: Any = climb(LouisLikelihood(problem, self._space.component), start, record)
+                peak: Any = climb(LouisLikelihood(problem, self._space.component), start, record, known=known)
             peak = peak.replace(objective=likelihood)
         else:
-            peak = search_irregular(problem, start) if problem.irregular else climb(likelihood, start, record)
+            is_smooth = not problem.irregular
+            peak = climb(likelihood, start, record, known=known) if is_smooth else search_irregular(problem, start)
+        if same := [end for end in known if end.point is peak.point]:
+            return same[0]
         if not peak.converged:
             self._unfinished.append(peak)
             names = [name for name in self._flat.holes if not name.startswith("stick")]

@@ -29,6 +29,7 @@ from estimand.methods.mixture.rivals import with_rivals
 from estimand.methods.mixture.search import REAL_GAIN
 from estimand.methods.mixture.space import shares, stick_log_weights
 from estimand.methods.mixture.univariate.condense import search_sample
+from estimand.methods.mixture.univariate.normal_steps import NormalSteps
 from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.solution import Taylor
@@ -74,6 +75,7 @@ class UnivariateSpace:
             and self.likelihood.size == self.k * (len(first.holes) + 1) - 1 > self.k - 1
             and not (self._rows.held or self._rows.window or self._problem.irregular or self._problem.priors)
         )
+        self._normal = NormalSteps.of(self.likelihood, self._terms, self.values)
         # Newton's method cannot move an edge or a kink. A kink is left to the final search.
         self._irregular = np.array([name in self._problem.irregular for name in self.likelihood.chart.holes], bool)
 
@@ -155,7 +157,12 @@ class UnivariateSpace:
         return joint
 
     def responsibilities(self, points: Array) -> Array:
-        return shares(self._log_joint(points))[0]
+        if self._normal is None:
+            return shares(self._log_joint(points))[0]
+        found, is_lost = self._normal.responsibilities(points)
+        if is_lost is not None:
+            found[is_lost] = shares(self._log_joint(points[is_lost]))[0]
+        return found
 
     def _coordinates(self, parts: list[Family], sizes: Array) -> Array:
         if self._pooled and self.by_formula:
@@ -273,6 +280,14 @@ class UnivariateSpace:
         return self.likelihood.stacked(self._rows.window_terms(self._lattice))
 
     def step(self, points: Array) -> EMStep:
+        if self._normal is None:
+            return self._general_step(points)
+        following, values, is_lost = self._normal.step(points)
+        if is_lost is not None:
+            following[is_lost], values[is_lost], _ = self._general_step(points[is_lost])
+        return EMStep(following, values)
+
+    def _general_step(self, points: Array) -> EMStep:
         weights, logs = shares(self._log_joint(points))
         weights *= self._weights
         values = logs @ self._weights
