@@ -24,8 +24,14 @@ def blocks(language, page):
     return re.findall(rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", PAGES[page], re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    return [line for code, _ in blocks("sh", page) for line in re.findall(r"(?m)(?:^|&& )estimand (.*)", code)]
+def commands(code):
+    return re.findall(r"(?m)(?:^|&& )estimand (.*)", code)
+
+
+def is_excerpt(shown, printed):
+    """Whether the two are the same but for spacing, where a line of `...` stands for the lines left out."""
+    pieces = (re.escape(" ".join(piece.split())) for piece in re.split(r"(?m)^ *\.\.\.$", shown))
+    return re.fullmatch(".*".join(pieces), " ".join(printed.split()))
 
 
 @pytest.fixture
@@ -47,11 +53,15 @@ def test_python_examples(page, capsys):
 
 
 @pytest.mark.usefixtures("_beside_the_examples")
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(code) for code, _ in blocks("sh", page))])
 def test_shell_examples(page):
-    for line in commands(page):
-        result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
-        assert result.exit_code == 0, (line, result.output)
+    for code, output in blocks("sh", page):
+        printed = ""
+        for line in commands(code):
+            result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
+            assert result.exit_code == 0, (line, result.output)
+            printed += result.output
+        assert not output or is_excerpt(output, printed), printed
 
 
 @pytest.mark.parametrize("page", PAGES)

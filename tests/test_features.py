@@ -1,6 +1,7 @@
 """The manual's table of models and features is true. Each area's own grid checks the numbers."""
 
 import functools
+import itertools
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,28 @@ import estimand as es
 
 PAGE = (Path(__file__).parents[1] / "docs/features.md").read_text("utf-8")
 HEADER, _, *ROWS = (line.strip("| ").split(" | ") for line in PAGE.split("\n\n")[2].splitlines())
-CELLS = [(kind, feature, cell) for kind, *cells in ROWS for feature, cell in zip(HEADER[1:], cells, strict=True)]
+# The kinds that each row of the table stands for.
+KINDS_IN_ROW = {
+    "any family or mixture of one column": [
+        *("continuous family", "family with an edge", "family of counts", "family on a circle"),
+        *("model from models", "your own family", "mixture of one column"),
+    ],
+    "`select`, `regress`": ["`select`", "`regress`"],
+    "vectors, and their mixtures": [
+        *("multivariate Normal", "multivariate t", "shares", "counts by column", "mixture of vectors")
+    ],
+    "`Independent`, `Copula`, latent classes": ["`Independent`", "`Copula`", "latent classes"],
+    "histogram, KDE of one column": ["histogram", "KDE of one column"],
+    "nearest neighbours, KDE of several columns": ["nearest neighbours", "KDE of several columns"],
+}
+UNIVERSAL = ("`by=`", "intervals")
+CELLS = [
+    (name, feature, cell)
+    for row, *cells in ROWS
+    for name in KINDS_IN_ROW.get(row, [row])
+    for features, cell in [*zip(HEADER[1:], cells, strict=True), *((feature, "✓") for feature in UNIVERSAL)]
+    for feature in features.split(", ")
+]
 REASONS = {
     "a": "no order|must be numbers",
     "b": "nothing to test|by construction",
@@ -279,6 +301,10 @@ FEATURES = {
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def test_the_table_has_each_kind_and_feature_once():
+    assert sorted(cell[:2] for cell in CELLS) == sorted(itertools.product(KINDS, FEATURES))
 
 
 @pytest.mark.parametrize(("name", "feature", "cell"), CELLS)
