@@ -185,3 +185,10 @@ def test_loaded_groups_keep_robust_and_can_be_tested(tmp_path):
     groups.robust(cluster="g").save(path)
     again = es.load(path, data=D, by="h", cluster="g")
     assert_allclose(again[1].stderr["x"], groups[1].robust(cluster="g").stderr["x"])
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [(es.Exponential, es.Weibull), (es.LogLogistic, es.Burr)])
+def test_a_special_case_is_nested_where_both_formulas_set_a_scale(narrow, wide):
+    small, large = (es.regress("Censored.right(t, x < 1) ~ x", D, family()) for family in (narrow, wide))
+    test = es.lr_test(small, large, method="chi-square")
+    assert test.pvalue == pytest.approx(stats.chi2.sf(2 * (large.loglik - small.loglik), 1))

@@ -191,6 +191,8 @@ def _with_link_for(large: RegressionModel, small: _Terms) -> _Terms:
     """The log of a scale or a mean is a location of the response's logarithm, which the larger family may set."""
     family, own = large.form.family, small.estimated.get(_CENTRE)
     is_log_location = issubclass(family, Family) and large.form.centre in family.locations and family.support.low == 0
+    # A scale is such a location only through its own link.
+    is_log_location = is_log_location and large.form.spelling.constraints[large.form.centre].low < 0
     if not (is_log_location and own and own.link is LOG and small.model.form.family is not family):
         return small
     return small._replace(estimated=small.estimated | {_CENTRE: own._replace(link=IDENTITY)})
