@@ -124,3 +124,13 @@ def test_exact_zeros_keep_their_share():
     assert found.value == pytest.approx(zeros / 500)
     assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(zeros, 500).proportion_ci()), abs=0.006)
     assert ranking.estimate(lambda d: d.quantile(0.1)).value == 0
+
+
+def test_what_is_derived_from_the_rows_of_a_rejected_fit_answers_too():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(10, 1, 200), rng.normal(30, 1, 200)]
+    ranking, few = es.select(x, [es.Gamma()]), {"method": "resample", "replicates": 50}
+    assert ranking.estimate(lambda d: d.remaining_life(20).mean, **few).value == pytest.approx(x[200:].mean() - 20)
+    total = ranking.estimate(lambda d: es.Compound(es.Poisson(4), d).quantile(0.9), **few)
+    simulated = [rng.choice(x, count).sum() for count in rng.poisson(4, 5000)]
+    assert total.low < total.value == pytest.approx(np.quantile(simulated, 0.9), rel=0.03)

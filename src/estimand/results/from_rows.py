@@ -43,6 +43,11 @@ class _InPlaceOfFit(Redrawn):
         across = super().probability(start, period) + super().probability(0.0, stop)
         return np.clip(np.where(start > stop, across, super().probability(start, stop)) + turns, 0.0, 1.0)[()]
 
+    def remaining_life(self, age: Any) -> Any:
+        found = super().remaining_life(age)
+        vars(found).update(n=self.n * self.sf(age), is_discrete=self.is_discrete, period=None)
+        return found
+
     def _heights(self, x: Array) -> Array:
         """The slope of the cdf, over few enough rows that its bias is small beside its error."""
         if self.is_discrete:
