@@ -89,8 +89,13 @@ def _below(dist: Any, limit: float) -> Any:
 
 
 def _index(dist: Any, limit: float, side: int) -> Any:
-    median = dist.quantile(0.5)
-    return np.divide(side * (limit - median), side * (_point(dist, _TAIL, side) - median))
+    median, end = _quantiles(dist, 0.5, 1 - _TAIL if side > 0 else _TAIL)
+    return np.divide(side * (limit - median), side * (end - median))
+
+
+def _quantiles(dist: Any, *shares: float) -> Any:
+    """In one call, since where a quantile takes a search, several take no longer."""
+    return dist.quantile(np.reshape(shares, (-1, *[1] * len(dist.batch_shape))))
 
 
 def _point(dist: Any, share: float, side: int) -> Any:
@@ -158,7 +163,7 @@ def _estimates(ask: Ask, low: float, high: float, has_draws: bool) -> dict[str, 
             lesser = ask(lambda dist: np.minimum(_index(dist, low, -1), _index(dist, high, 1)))
         else:
             lesser = _lesser(ask, list(functions.values()), list(indices.values()))
-        indices = {"Pp": ask(lambda d: np.divide(high - low, d.isf(_TAIL) - d.quantile(_TAIL)))} | indices
+        indices = {"Pp": ask(lambda d: np.divide(high - low, np.subtract(*_quantiles(d, 1 - _TAIL, _TAIL))))} | indices
     return {name: _in_ppm(own) for name, own in (shares | {"ppm outside": outside}).items()} | indices | {"Ppk": lesser}
 
 
