@@ -302,3 +302,59 @@ def test_pool(estimand):
     found = json.loads(estimand("fit p.csv Cut --by g --family lognormal --pool meanlog --json"))
     pooled = es.fit(es.LogNormal(), D.Cut, by=np.arange(N) % 6, pool="meanlog")
     assert (found["groups"][1]["params"], found["notes"]) == (pytest.approx(pooled[1].params), pooled.notes)
+
+
+def test_columns_that_follow_a_plan_are_not_samples():
+    plans = {"Cavity": np.resize([1, 2, 3, 4], 42), "Sample": np.arange(42) // 5, "Head": np.arange(42) // 2 % 3 + 1}
+    samples = {"rare": np.r_[2, np.zeros(40), 2], "sorted": np.sort(np.random.default_rng(0).poisson(2, 42))}
+    found = es.each(es.fit, es.Poisson(), plans | samples)
+    assert (list(found.left_out), list(found)) == (list(plans), list(samples))
+
+
+def comparison(estimand, table, options):
+    return estimand.json(f"fit - x --by g {options}", pd.DataFrame(table).to_csv(index=False))["comparison"]
+
+
+@pytest.mark.parametrize("family", ["--family poisson", "--family poisson --family geometric"])
+def test_a_tally_is_compared_as_its_rows_are(estimand, family):
+    rows = pd.DataFrame({"g": np.resize([1, 1, 2], 90), "x": np.random.default_rng(1).geometric(0.25, 90)})
+    tally = pd.concat([rows.value_counts().reset_index(), pd.DataFrame({"g": [2], "x": [77], "count": [0]})])
+    found, expected = (
+        comparison(estimand, *own)["test"] for own in [(tally, f"{family} --weights count"), (rows, family)]
+    )
+    assert found["statistic"] == pytest.approx(expected["statistic"])
+    assert "permutations" in found["method"]
+
+
+def test_a_wrong_family_does_not_make_censored_groups_differ(estimand):
+    lives, ends = np.tile(stats.weibull_min.ppf(np.linspace(0.005, 0.995, 100), 0.5), 2), np.repeat([0.3, 9.0], 100)
+    table = {"g": ends, "x": np.minimum(lives, ends), "failed": 1 * (lives < ends)}
+    found = comparison(estimand, table, "--observed failed --family exponential")
+    assert (found["differ"], found["test"]["name"]) == (False, "Log-rank test")
+    table["x"] = table["x"] * np.repeat([5, 1], 100)
+    found = comparison(estimand, table, "--observed failed --family weibull")
+    assert (found["differ"], found["test"]["name"]) == (True, "Likelihood ratio under Weibull")
+
+
+def test_lots_that_vary_more_than_a_binomial_do_not_make_lines_differ(estimand):
+    table = {"g": np.repeat([1, 2], 6), "x": [5, 60, 22, 11, 41, 30, 9, 75, 28, 18, 55, 43], "n": 400 + np.arange(12)}
+    totals = pd.DataFrame(table).groupby("g").sum()
+    assert stats.fisher_exact(np.c_[totals.x, totals.n - totals.x]).pvalue < 0.01
+    assert comparison(estimand, table, "--family binomial --trials n")["differ"] is False
+
+
+def test_long_groups_are_compared_by_ranks_whatever_the_family(estimand):
+    g, x = np.resize([0, 1, 1], 6000), np.random.default_rng(2).lognormal(0, 1, 6000).round(1) + 1
+    scores = stats.norm.ppf(stats.rankdata(x) / 6001)
+    design = np.c_[np.ones(6000), scores, scores**2]
+    explained = 1 - np.linalg.lstsq(design, g)[1][0] / (6000 * g.var())
+    test = comparison(estimand, {"g": g, "x": x}, "--family normal")["test"]
+    assert (test["statistic"], test["df"]) == (pytest.approx(6000 * explained), 2)
+
+
+def test_against_shares_the_trials(estimand):
+    k, n = np.array([5, 60, 22, 11, 41, 30, 9, 75]), 400 + np.arange(8)
+    rows = pd.DataFrame({"k": k, "n": n}).to_csv(index=False)
+    found = estimand.json("fit - k --family betabinomial --trials n --against binomial", rows)
+    narrow = stats.binom.logpmf(k, n, k.sum() / n.sum()).sum()
+    assert found["tests"][0]["statistic"] == pytest.approx(2 * (found["loglik"] - narrow))

@@ -21,6 +21,7 @@ from estimand.cli.inputs import (
     Weights,
     observations,
 )
+from estimand.cli.nested import column_test
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
 from estimand.cli.shown_groups import digest, with_places
@@ -184,7 +185,10 @@ def fit(
             columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])
             seen = recording.read(source, columns, labels, by=by)
             found = task_of(seen)()
-        output.show(with_places(found, source), questions, source, seen)
+        tests = None
+        if questions.against:
+            tests = column_test(found, seen, questions.against, partial(_with_trials, table=source, trials=trials))
+        output.show(with_places(found, source), questions, source, seen, tests)
 
 
 def split_priors(texts: list[str]) -> tuple[list[str], Any]:

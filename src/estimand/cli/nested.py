@@ -1,6 +1,6 @@
 """The test that --against asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import estimand as es
@@ -30,11 +30,14 @@ def nested_test(own: Any, other: Any, written: str) -> Tests:
     }
 
 
-def column_test(result: Any, seen: Observations | None, written: str) -> Tests:
+def column_test(
+    result: Any, seen: Observations | None, written: str, complete: Callable[[Any], Any] = lambda model: model
+) -> Tests:
+    """`complete` gives the other model what the command's own has from the file."""
     first = next(iter(result.values()), None) if isinstance(result, Mapping) else result
     if seen is None or (isinstance(first, Ranking) and (len(first) > 1 or first is not result)):
         raise ValueError("--against is for fit with one --family, or for regress")
-    own, model = getattr(result, "best", result), models.model(written, period=seen.period)
+    own, model = getattr(result, "best", result), complete(models.model(written, period=seen.period))
     return nested_test(own, es.fit(model, seen.data, **seen.options), written)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from estimand.results.result import Estimate, Heading, Part, Table, Test, count
 from estimand.tasks.groups.plain import key_text
 
-_SIGNIFICANCE = 0.05
+SIGNIFICANCE = 0.05
 
 
 class Contrast(NamedTuple):
@@ -50,7 +50,7 @@ class GroupComparison(NamedTuple):
 
     @property
     def differ(self) -> bool | None:
-        return None if self.test is None else bool(self.test.pvalue < _SIGNIFICANCE)
+        return None if self.test is None else bool(self.test.pvalue < SIGNIFICANCE)
 
     @property
     def finding(self) -> str | None:
@@ -63,7 +63,7 @@ class GroupComparison(NamedTuple):
             parts += [f"{test.name}: p-value {test.pvalue:.3g} ({test.method}).", *test.notes]
         if self.parameters:
             rows = [
-                [name, "differs" if own.pvalue < _SIGNIFICANCE else "could be shared", f"{own.pvalue:.3g}", own.method]
+                [name, "differs" if own.pvalue < SIGNIFICANCE else "could be shared", f"{own.pvalue:.3g}", own.method]
                 for name, own in self.parameters.items()
             ]
             parts.append(Table(["parameter", "finding", "p-value", "method"], rows))

@@ -9,6 +9,8 @@ from estimand.data.columns import as_column, has_labels, is_missing
 
 # A column of row numbers may have a few gaps, or start again. Fewer rows than this may be evenly spaced by chance.
 _EVEN_SHARE, _FEWEST_EVEN = 0.8, 5
+# A pattern must hold, without exception, for so many rows after its first round.
+_FEWEST_PLANNED = 10
 # The last word of a heading that names a thing, as in "Serial no." or "partID".
 _IDENTIFIERS = {"id", "no", "nr", "number", "#", "serial", "code", "key", "index", "row", "lot", "batch", "zip"}
 # After these, the last word is a unit: "defects per lot".
@@ -27,6 +29,14 @@ def _is_evenly_spaced(values: Any) -> bool:
     if len(values) < _FEWEST_EVEN or not (step := np.median(steps := np.diff(values))):
         return False
     return np.mean(np.isclose(steps, step, rtol=1e-6, atol=0)) >= _EVEN_SHARE
+
+
+def _follows_a_plan(values: Any) -> bool:
+    """Whether they go round in a cycle, or up in equal runs, as cavities and subgroups do."""
+    run = int(np.argmax(values != values[0]))
+    cycle = run + int(np.argmax(values[run:] == values[0]))
+    steps = (values[lag:] - values[:-lag] for lag in (run, cycle) if len(values) >= lag + max(lag, _FEWEST_PLANNED))
+    return any(not np.ptp(own) for own in steps)
 
 
 @np.errstate(all="ignore")
@@ -48,4 +58,6 @@ def why_not_a_sample(name: Any, column: Any) -> str | None:
         return FLAGS
     if _is_evenly_spaced(values):
         return "goes in even steps, like a row number"
+    if _follows_a_plan(values):
+        return "repeats in a pattern, like a subgroup's number"
     return "is named like an identifier" if _names_an_identifier(str(name)) and not np.any(values % 1) else None
