@@ -123,6 +123,11 @@ CELLS = [
         "params",
         lambda: {"p": (D.k.sum() + 1) / (9 * N + 2)},
     ),
+    (
+        f"{POSTERIOR} 't ~ x' --prior weak --by g",
+        in_b,
+        lambda: means(es.posterior("t ~ x", B, prior="weak")),
+    ),
     (f"{POSTERIOR} t {PRIOR} --by g", in_b, lambda: {"rate": (2 + len(B)) / (1 + B.t.sum())}),
     (
         f"{POSTERIOR} 't ~ x' --link log --offset y --precision-weights w --draws 400 --seed 1 --prior weak",

@@ -8,10 +8,11 @@ from estimand.cli import models
 from estimand.cli.applied import formula_uses
 from estimand.cli.command import argument, option
 from estimand.cli.fitting import Trials, _with_trials, split_priors, wants_labels
-from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, weights_of_kind
+from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, keys, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import UntestedQuestions
 from estimand.cli.regression import Precision, formula_frame, links
+from estimand.cli.shown_groups import with_places
 from estimand.data.files.table import FileTable
 from estimand.model.stated import OTHERS
 
@@ -81,16 +82,17 @@ def posterior(
     output.check(file, has_groups=by)
     effort: dict[str, Any] = {"draws": draws, "seed": seed}
     if columns and len(columns) == 1 and "~" in (formula := columns[0]):
-        if by or exposure:
-            raise ValueError("with a formula, leave out --by and --exposure; use terms and --offset")
+        if exposure:
+            raise ValueError("with a formula, leave out --exposure, and give its logarithm as --offset")
         model = models.model(family or "Normal", hold or [])
         model = model if mixture is None else es.Mixture(model, k=mixture)
         model = _with_trials(model, None, trials) if (is_number := (trials or "").isdecimal()) else model
         options = {"link": links(link), "offset": offset, "precision_weights": precision_weights}
         options["trials"] = None if is_number else trials
         with reading.table(file, formula_uses(formula).columns[:1]) as table:
+            options["by"] = keys(table, by)
             found = _of_formula(table, formula, model, recording, prior=_by_name(prior or []), **options, **effort)
-            return output.show(found, questions, table, formula=formula)
+            return output.show(with_places(found, table), questions, table, formula=formula)
     if link or offset or precision_weights:
         raise ValueError("--link, --offset and --precision-weights need a formula")
     if not (family or mixture):
