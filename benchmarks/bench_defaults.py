@@ -18,14 +18,14 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple
 
-from harness import Row, duration, times_text
+from harness import Row, duration, rng, times_text
 
 # isort: split
 import numpy as np
 
 RELEASE = "6068214"
 ROOT = Path(__file__).parent.parent
-SEED, SIZES = 7, (80, 200, 500, 2000)
+SIZES = 80, 200, 500, 2000
 # In log-likelihood, what an approximation may hide.
 UNSEEN = 0.01
 
@@ -96,20 +96,17 @@ def _worker(source: Path) -> Iterator[Callable[[Call], Answer]]:
         yield ask
 
 
-def _check(work: str, rows: int, ours: Answer, released: Answer) -> None:
-    """The release's winner must fit as well as it did. Ours may differ: there are more candidates, and edges pay."""
+def _agrees(rows: int, ours: Answer, released: Answer) -> bool:
+    """The release's winner must fit as well as it did. Ours may differ, but score worse only by two edges' charge."""
     name, loglik = next(iter(released.logliks.items()), (None, 0.0))
-    if abs(ours.logliks.get(name, loglik) - loglik) > UNSEEN:
-        raise AssertionError(f"{work}: the log-likelihood of {name} has changed")
-    if np.any(np.subtract(ours.best_scores, released.best_scores) > 2 * (np.log(rows) + UNSEEN)):
-        raise AssertionError(f"{work}: the best score is worse by more than the charge for two edges")
-    if ours.p99 and not released.p99[0] < ours.p99[1] < released.p99[2]:
-        raise AssertionError(f"{work}: the estimate is outside the release's interval")
+    return bool(
+        abs(ours.logliks.get(name, loglik) - loglik) < UNSEEN
+        and np.all(np.subtract(ours.best_scores, released.best_scores) < 2 * (np.log(rows) + UNSEEN))
+        and (ours.p99 is None or released.p99[0] <= ours.p99[1] <= released.p99[2])
+    )
 
 
 def _calls() -> dict[str, list[Call]]:
-    rng = np.random.default_rng(SEED)
-
     def samples(kinds: dict[str, Any], first: int = 0) -> list[Any]:
         return [draw(rng, SIZES[(first + index) % len(SIZES)]) for index, draw in enumerate(kinds.values())]
 
@@ -131,12 +128,13 @@ def _calls() -> dict[str, list[Call]]:
     }
 
 
-def _row(work: str, ours: float, released: float, least: float, target: float) -> Row:
-    ratio = released / ours
-    result = f"{times_text(ratio)}, and at least {times_text(least)}"
-    return Row(
-        work, duration(ours), f"release {duration(released)}", result, f"{target:g}x", ratio >= target, ours, ratio
-    )
+def _row(work: str, times: list[Any], target: float, is_right: bool = True) -> Row:
+    """From pairs of our time and the release's."""
+    ours, released = np.exp(np.log(times).mean(axis=0))
+    ratio, least = released / ours, min(before / now for now, before in times)
+    result = f"{times_text(ratio)}, and at least {times_text(least)}" if is_right else "check failed"
+    peer = f"release {duration(released)}"
+    return Row(work, duration(ours), peer, result, f"{target:g}x", ratio >= target, ours, ratio, is_right)
 
 
 def bench_defaults():
@@ -146,14 +144,11 @@ def bench_defaults():
         with _worker(ROOT / "src") as ours, _worker(Path(folder, "src")) as released:
             means = []
             for work, calls in _calls().items():
-                times = []
-                for call in calls:
-                    _check(work, len(call.x), ours(call), released(call))
-                    times.append([ours(call).seconds, released(call).seconds])
-                means.append(np.exp(np.log(times).mean(axis=0)))
-                yield _row(work, *means[-1], min(before / now for now, before in times), 2)
-    least = min(before / now for now, before in means)
-    yield _row("the geometric mean of these", *np.exp(np.log(means).mean(axis=0)), least, 5)
+                checks = [_agrees(len(call.x), ours(call), released(call)) for call in calls]
+                times = [(ours(call).seconds, released(call).seconds) for call in calls]
+                yield (row := _row(work, times, 2, all(checks)))
+                means.append((row.seconds, row.seconds * row.ratio))
+    yield _row("the geometric mean of these", means, 5)
 
 
 if __name__ == "__main__":

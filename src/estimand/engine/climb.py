@@ -161,8 +161,12 @@ def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
         x = np.unique(starting_points(problem.sample, -np.inf, np.inf).x)
         return np.diff(x)[[0, -1]] if len(x) > 1 else 0.0
 
-    gaps = _gaps(member, problem)
-    is_near = gaps < _AT_WALL * (problem.sample.resolution or problem.sample.remember("spacings", outer_spacings))
+    gaps, step = _gaps(member, problem), problem.sample.resolution
+    is_near = gaps < _AT_WALL * (step or problem.sample.remember("spacings", outer_spacings))
+    if step and np.count_nonzero(is_near) and not member.batch_shape:
+        # Where the density dies away, the end of a cell is no corner, and a maximum may lie however close to it.
+        ends, inward = np.array(member.support_ends()), np.array([_AT_WALL, -_AT_WALL]) * step
+        is_near &= member.logpdf_anywhere(ends + inward) >= member.logpdf_anywhere(ends + 2 * inward)
     return bool(np.count_nonzero(is_near) and np.any(is_near & (gaps < _gaps(start, problem))))
 
 

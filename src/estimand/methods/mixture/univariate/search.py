@@ -55,6 +55,8 @@ _OUTLIER_GAP = 0.35
 _MOST_OUTLYING_ROWS, _FEWEST_VALUES = 2.5, 10
 # A component is redundant if its log densities are this near another's, or if it holds less than this of a row.
 _REDUNDANT = 1e-3
+# A climb with such a component ends once so many steps have gained less than this.
+_LEVEL_STEPS, _SAME_HEIGHT = 3, 1e-6
 
 
 class UnivariateSolution(MixtureSolution, FamilySolution):
@@ -225,7 +227,8 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
             trace.append(max([value, *trace[-1:]]))
             if len(trace) > options.max_iter + 1:
                 raise self._out_of_iterations()
-            return _limit_reached(model, member) is not None
+            is_level = len(trace) > _LEVEL_STEPS and trace[-1] - trace[-1 - _LEVEL_STEPS] < _SAME_HEIGHT
+            return _limit_reached(model, member) is not None or (is_level and _is_redundant(member, problem))
 
         if not trace:
             record(start, likelihood(likelihood.point_of(start))[0])
@@ -240,7 +243,10 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         if same := [end for end in known if end.point is peak.point]:
             return same[0]
         if not peak.converged:
+            is_repeat = any(abs(peak.value - end.value) < _SAME_HEIGHT for end in self._unfinished)
             self._unfinished.append(peak)
+            if is_repeat and _is_redundant(peak.member, problem):
+                return None  # it is the same smaller mixture, whose corners have been tried
             names = [name for name in self._flat.holes if not name.startswith("stick")]
             if _limit_reached(model, peak.member) or not (inner := at_corners(problem, peak, names)):
                 return None
