@@ -10,7 +10,8 @@ from estimand.engine.focus import kinks_of, trusted_problem
 from estimand.engine.kinks import kink_shifts
 from estimand.engine.likelihood import Likelihood, Problem
 from estimand.errors import EstimationError
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.numerics.newton import covariance
 from estimand.numerics.solution import Solution, Taylor
 from estimand.numerics.types import Array, Value

@@ -14,7 +14,8 @@ from estimand.engine.search import Search, height
 from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import from_declared, informed_starts, trial_starts
 from estimand.errors import DataError, EstimationError
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.placed import Placed, always_placed, placed_like
 from estimand.families.probes import is_bare_formula, is_sharp_cusp
 from estimand.numerics.solution import LimitNote, Outcome, Solution

@@ -19,7 +19,8 @@ from estimand.engine.stacked_points import StackedPoints, over_groups
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
 from estimand.families.density.base import Nonparametric
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.mixture import Mixture
 from estimand.families.placed import Placed
 from estimand.numerics.newton import covariance, maximise_many

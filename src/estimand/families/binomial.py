@@ -12,8 +12,9 @@ from estimand.data.statistics import Centred
 from estimand.families.base import Spelling, param, respelled, setting, with_signature
 from estimand.families.constraints import interval, positive, positive_or_limit, probability, unit_interval
 from estimand.families.counts import CountFamily, FittedByMean
-from estimand.families.family import Limit, LogPrior
+from estimand.families.fittable import LogPrior
 from estimand.families.glm import GLMForm, Wanted
+from estimand.families.limit import Limit
 from estimand.numerics.expression import where
 from estimand.numerics.special import log_poisson, log_rising_excess
 from estimand.numerics.tails import beta_tails

@@ -11,7 +11,8 @@ from estimand.data.statistics import EXTREMES, LOG_GAP, Centred, Mean, Range, St
 from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, real, unit_interval
-from estimand.families.family import Family, LogPrior
+from estimand.families.family import Family
+from estimand.families.fittable import LogPrior
 from estimand.numerics.expression import where
 from estimand.numerics.special import digamma_gap, log_beta_kernel
 from estimand.numerics.tails import beta_tails, both_tails

@@ -10,8 +10,9 @@ from estimand.data.order import Points
 from estimand.data.statistics import MEAN, Centred, Statistic
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import Constraint, counts, nonnegative, positive, positive_or_limit
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.glm import GLMForm, Shortcut, Wanted
+from estimand.families.limit import Limit
 from estimand.numerics.derivatives import primitive
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp, log_gamma_peak, log_poisson, log_ratio, ratio_gap, stirling_error

@@ -1,9 +1,7 @@
 """What every univariate distribution can do, from the few formulas that its family states."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +11,8 @@ from estimand.families import bulk, modes, numerical, papers
 from estimand.families.base import Distribution, Spelling, setting, shape_of
 from estimand.families.constraints import Constraint, nonnegative, real
 from estimand.families.expectation import each, expectation, of_function, of_members
-from estimand.families.glm import GLMForm, Shortcut
+from estimand.families.fittable import Fittable
+from estimand.families.limit import Limit as Limit
 from estimand.numerics.expression import where
 from estimand.numerics.floats import quiet
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
@@ -21,8 +20,7 @@ from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Seed, Value
 
 if TYPE_CHECKING:
-    from estimand.data.order import Points
-    from estimand.data.statistics import Statistic
+    pass
 
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3
@@ -36,40 +34,6 @@ _GAUSS_NODE = 3**-0.5
 _ROUNDED_ODDS, _LAST_ODDS = 7.0, 14.0
 # Beyond this cumulative hazard the logarithms of density and sf cancel, and the hazard is its slope over such a step.
 _LONG_HAZARD, _HAZARD_STEP = 1e6, 1e-5
-_USUAL_MAINS = ("mean", "meanlog", "loc", "scale")
-
-LogPrior = Callable[[Mapping[str, Array]], Value]
-
-
-@dataclass(frozen=True)
-class Limit:
-    """Another family that this one tends to. A model can reach it if it holds only parameters that it `carries`."""
-
-    model: Callable[[Any], "Family"] = field(repr=False)  # from a member near the limit to the limiting model
-    distance: Callable[[Any], Value] = field(repr=False)  # dimensionless, and zero at the limit
-    why: str
-    carries: dict[str, str] = field(default_factory=dict)  # parameters that keep their meaning, and their new names
-    # Where a regression on the limit sets the reciprocal of this family's main parameter: both their names.
-    inverts: dict[str, str] = field(default_factory=dict)
-    # Where the limit lies inside the family: from a member near it to a start on its other side.
-    beyond: Callable[[Any], "Family"] | None = field(default=None, repr=False)
-    # Where there are two limiting models, such as mirror images: which of them a member is near.
-    side: Callable[[Any], Value] = field(default=lambda near: True, repr=False)
-    # Where a parameter runs to a finite value: from the limiting member to its name, that value, and a remote one.
-    # Intervals look between the two for members that are plausible too.
-    way_back: Callable[[Any], tuple[str, Value, Value]] | None = field(default=None, repr=False)
-    # Whether it is the estimate when searches only shrink a part onto a value, where the likelihood has no bound.
-    beats_spikes: bool = False
-
-    def applies_to(self, model: "Family") -> bool:
-        return all(value is None or name in self.carries for name, value in model.given.items())
-
-    def model_for(self, model: "Family", near: "Family") -> "Family":
-        """The limiting model, with what `model` holds."""
-        given = model.given
-        return self.model(near).replace(
-            **{new: given[old] for old, new in self.carries.items() if given.get(old) is not None}
-        )
 
 
 def checked_probabilities(p: Array, method: str) -> Array:
@@ -78,7 +42,7 @@ def checked_probabilities(p: Array, method: str) -> Array:
     return p
 
 
-class Family(Distribution):
+class Family(Fittable):
     """A univariate family. A subclass needs only its parameters, its `support` and `_logpdf`.
 
     The other underscored methods are optional, and replace a numerical default. Write `_logpdf` and `_tails`
@@ -94,58 +58,10 @@ class Family(Distribution):
     has_mass_at_infinity: ClassVar[bool] = False
     # Whether it has no density, so that `atoms` lists all its finite values.
     is_atomic: ClassVar[bool] = False
-    # Whether the density can jump inside the support. A sketch of long data follows only `known_jumps`.
-    has_jumps: ClassVar[bool] = False
-    # Whether each value comes from one of several components, and it is not known which.
-    is_mixed: ClassVar[bool] = False
-    # Whether it is another family cut to a given range, at whose ends the density jumps.
-    is_cut: ClassVar[bool] = False
-    limits: ClassVar[tuple[Limit, ...]] = ()
-    # The families that this one becomes at an ordinary value of a parameter.
-    special_cases: ClassVar[tuple[type["Family"], ...]] = ()
-    # The parameter that a regression's formula sets. By default, the first hole that is a mean, a loc or a scale.
-    main: ClassVar[str | None] = None
-    # The parameters that only shift, or only stretch, the values or their logarithms.
-    locations: ClassVar[tuple[str, ...]] = ()
-    scales: ClassVar[tuple[str, ...]] = ()
-    # The parameters that are a power of the dispersion, which a precision weight divides.
-    dispersion_powers: ClassVar[Mapping[str, float]] = MappingProxyType({})
-    # Quicker ways for a regression: as an exponential family, as one of the values' logarithms, or by another formula.
-    glm: ClassVar[GLMForm | None] = None
-    log_family: ClassVar[type["Family"] | None] = None
-    shortcut: ClassVar[Shortcut | None] = None
     # The axes of its probability plot, where those that `probability_paper` would choose are not the customary ones.
     paper: ClassVar[papers.Paper | None] = None
-    # What to do instead, when a regression's response is outside the support.
-    support_advice: ClassVar[str | None] = None
-    # Whether both tails fall only as a power.
-    has_power_tails: ClassVar[bool] = False
     # False for one that is made of the data's own values, such as a histogram.
     is_parametric: ClassVar[bool] = True
-    # Parameters that are less correlated than the declared ones, for the search to use where it can.
-    searched_as: ClassVar[Spelling | None] = None
-    # Whether the likelihood often has several maxima, so that every start is worth trying.
-    multimodal: ClassVar[bool] = False
-    # Whether `_estimate` is the maximum itself, rather than a start.
-    closed_form: ClassVar[bool] = False
-    # What to do about a likelihood that rises until an end of the support reaches the data.
-    advice_at_wall: ClassVar[str] = "Hold the parameter that sets that end"
-
-    def _spelling_for(self, name: str) -> Spelling | None:
-        """One in which `name` is a bare hole, beside all that this model was given."""
-        stated = {own for own in self.spelling.constraints if self.given[own] is not None}
-        spellings = (self.spelling, self.standard_spelling, *self.spellings)
-        return None if name in stated else next((s for s in spellings if {name, *stated} <= s.constraints.keys()), None)
-
-    def main_parameter(self) -> str | None:
-        """The hole that a regression's formula sets, if the model leaves it open. An edge is the last resort."""
-        edges = [name for name, declared in self.declared.items() if declared.irregular == "edge"]
-        usual = [name for name in (*_USUAL_MAINS, *self.spelling.constraints) if name not in edges] + edges
-        return next((name for name in ([self.main] if self.main else usual) if self._spelling_for(name)), None)
-
-    def main_parameters(self) -> tuple[str, ...]:
-        """`main_parameter`, or that of each part where there are several."""
-        return (main,) if (main := self.main_parameter()) else ()
 
     @cached_property
     def as_one_family(self) -> "Family":
@@ -165,31 +81,9 @@ class Family(Distribution):
         """The families that a wrapper or a mixture is made from."""
         return ()
 
-    @property
-    def row_labels(self) -> list[Value]:
-        """The settings that only say more about the fitted rows, and whose probability is part of the likelihood."""
-        return []
-
     def without_row_labels(self) -> "Family":
         """As a fit shows it."""
         return self
-
-    def with_main(self) -> Self:
-        """The same model, in a spelling that has its main parameter."""
-        main = self.main_parameter()
-        if main is None or main in self.given:
-            return self
-        return type(self)(**{name: value for name, value in self.given.items() if value is not None}, **{main: None})
-
-    @classmethod
-    def has_starts(cls) -> bool:
-        """Whether the family can guess its own parameters."""
-        return cls._starts is not Family._starts or cls._statistics is not Family._statistics
-
-    @classmethod
-    def residual_start(cls, guesses: dict[str, Value], residuals: Array, resistant: bool) -> dict[str, Value]:
-        """A regression's start, from the usual one for what a line leaves. The line may be `resistant` to outliers."""
-        return guesses
 
     @classmethod
     def can_be_zero(cls) -> bool:
@@ -210,16 +104,6 @@ class Family(Distribution):
     def states_mean(cls) -> bool:
         """Whether the mean is a parameter or comes from a formula, and not from an integral."""
         return cls._mean is not Family._mean or "mean" in cls.declared
-
-    @classmethod
-    def states_mean_logpdf(cls) -> bool:
-        """Whether the sufficient statistics give the likelihood too."""
-        return hasattr(cls, "_mean_logpdf")
-
-    @classmethod
-    def states_lmoments(cls) -> bool:
-        """Whether a formula gives all the parameters from as many L-moments."""
-        return hasattr(cls, "_from_lmoments")
 
     def for_lmoments(self) -> tuple["Family", Callable[[Array], Array] | None]:
         """The model that the method of L-moments fits, with the same holes, and any function of the values it is of."""
@@ -242,35 +126,6 @@ class Family(Distribution):
     def unchecked_sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         """`size` includes the shape of the parameters."""
         return self._sample(rng, size)
-
-    def starting_values(self, points: "Points") -> Iterable[tuple[Value, ...]]:
-        """Guesses at the declared parameters, best first."""
-        return self._starts(points)
-
-    def sufficient_statistics(self) -> tuple["Statistic", ...]:
-        """Empty if the family has none."""
-        return self._statistics()
-
-    def from_statistics(self, *summaries: Any) -> tuple[Value, ...]:
-        """The declared parameters, from the values of the sufficient statistics."""
-        return self._estimate(*summaries)
-
-    def from_lmoments(self, *lmoments: Value) -> tuple[Value, ...]:
-        """The declared parameters. One is NaN or out of its range if no member has these L-moments."""
-        return self._from_lmoments(*lmoments)  # type: ignore[attr-defined]
-
-    def mean_logpdf_from(self, *summaries: Any) -> Value:
-        """The mean log density of the rows that the sufficient statistics summarise."""
-        return self._mean_logpdf(*summaries)
-
-    def jeffreys(self, free: Collection[str]) -> LogPrior | None:
-        """The log of Jeffreys' prior on some holes, where the family knows it.
-
-        Locations and scales each take it for themselves: flat, or flat in the logarithm.
-        """
-        if not set(free) <= {*self.locations, *self.scales}:
-            return None
-        return lambda values: -sum(np.log(values[n]) for n in free if self.spelling.constraints[n].bounded)
 
     def _logpdf(self, x: Value) -> Value:
         raise NotImplementedError(f"{type(self).__name__} must define _logpdf(self, x)")
@@ -379,23 +234,6 @@ class Family(Distribution):
     def _scipy(self, stats: Any) -> Any:
         return numerical.as_scipy(self, stats)
 
-    def _starts(self, points: "Points") -> Iterable[tuple[Value, ...]]:
-        """Guesses at the declared parameters, best first."""
-        statistics = self._statistics()
-        return [self._estimate(*(statistic.of(points.rows) for statistic in statistics))] if statistics else []
-
-    def _statistics(self) -> tuple["Statistic", ...]:
-        """Sufficient statistics. `_estimate` and `_mean_logpdf` take their values."""
-        return ()
-
-    # The declared parameters from the statistics, and the mean log density of the rows that they summarise.
-    _estimate: Callable[..., tuple[Value, ...]]
-    _mean_logpdf: Callable[..., Value]
-
-    def known_jumps(self) -> tuple[float, ...] | None:
-        """Where the density jumps inside its support, whatever the holes are. None if that cannot be said."""
-        return None if self.has_jumps else ()
-
     def irregular_stderr(self, n: Value) -> Value:
         """The standard error of an irregular parameter, which curvature does not give."""
         return np.ptp(self.quantile([0.25, 0.75])) / n
@@ -406,21 +244,6 @@ class Family(Distribution):
             return self.irregular_stderr(n)
         edge = getattr(self, name)
         return np.abs(self.quantile(np.where(edge == self._bounds()[0], 1, n) / (n + 1)) - edge)
-
-    def unbiased_values(self, fitted: Self, n: float) -> dict[str, Value] | None:
-        """Exact corrections to `fitted`, this model's maximum on n exact values. None where there are none."""
-        return None
-
-    def exact_ends(self, fitted: Self, n: float, tails: Array) -> dict[str, Array]:
-        """Where exact intervals exist: each declared parameter's ends, at a lower and an upper tail probability.
-
-        `fitted` is this model's maximum on n exact values. For counts, an exact interval covers at least as it says.
-        """
-        return {}
-
-    def why_degenerate(self) -> str | None:
-        """Why there is no regular maximum beyond this member, if a search should give up here."""
-        return None
 
     def _is_under(self, x: Value, low: Value) -> Value:
         return x < low if self.support.whole or self.has_mass_at_zero else x <= low

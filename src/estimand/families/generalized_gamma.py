@@ -13,9 +13,10 @@ from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.extremes import USE_LMOMENTS, WELL_INSIDE, expanded, reduced
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.lifetimes import Weibull
+from estimand.families.limit import Limit
 from estimand.families.lmoment_ratios import pearson_table
 from estimand.families.normal import LogNormal, Normal
 from estimand.families.pareto import Pareto

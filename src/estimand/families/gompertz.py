@@ -11,8 +11,9 @@ from estimand.families import papers
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.extremes import GUMBEL_SD, reduced
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Exponential
+from estimand.families.limit import Limit
 from estimand.numerics.special import LOG_2, expm1_ratio, log_failure, polynomial
 from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value

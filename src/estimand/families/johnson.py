@@ -10,7 +10,8 @@ from estimand.data.order import Points
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, positive_or_limit, real
 from estimand.families.extremes import WELL_INSIDE, expanded, reduced
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.normal import Normal, log_standard_normal
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_SQRT_2PI, log1p_square

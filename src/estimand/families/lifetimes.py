@@ -10,9 +10,10 @@ from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit
 from estimand.families.extremes import GUMBEL_SD, gumbel_start
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Exponential
 from estimand.families.glm import Shortcut
+from estimand.families.limit import Limit
 from estimand.families.lmoment_ratios import gev_table
 from estimand.families.pareto import Lomax, Pareto
 from estimand.families.symmetric import LOGISTIC_SD, log_standard_logistic

@@ -9,7 +9,8 @@ import numpy as np
 from estimand.families.base import param, setting
 from estimand.families.constraints import nonnegative, positive
 from estimand.families.counts import CountFamily, Poisson
-from estimand.families.family import Family, LogPrior
+from estimand.families.family import Family
+from estimand.families.fittable import LogPrior
 from estimand.families.gamma import InverseGamma
 from estimand.families.multivariate.base import Size
 from estimand.families.multivariate.wishart import Wishart

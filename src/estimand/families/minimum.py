@@ -14,7 +14,8 @@ from estimand.errors import EstimationError
 from estimand.families import numerical
 from estimand.families.base import setting
 from estimand.families.constraints import Constraint
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.mixture import own_logpdf
 from estimand.families.wrapper import Wrapper, blank, require_continuous
 from estimand.numerics.expression import where

@@ -11,8 +11,9 @@ from estimand.families import papers
 from estimand.families.base import Spelling, param, setting, with_signature
 from estimand.families.constraints import nonnegative, positive, positive_or_limit, real
 from estimand.families.extremes import REGULAR_SHAPE, check_regular_shape, expanded, reduced
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Exponential
+from estimand.families.limit import Limit
 from estimand.numerics.expression import where
 from estimand.numerics.special import log1mexp
 from estimand.numerics.tails import tail_at_hazard

@@ -9,7 +9,8 @@ from scipy import special
 from estimand.data.order import Points
 from estimand.families.base import Spelling, param, respelled, with_signature
 from estimand.families.constraints import positive, real
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.normal import HalfNormal, Normal, log_standard_normal
 from estimand.numerics.derivatives import RULES, primitive
 from estimand.numerics.expression import where

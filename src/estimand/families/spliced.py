@@ -10,7 +10,8 @@ from estimand.data.order import Points
 from estimand.errors import DataError
 from estimand.families.base import Distribution, param
 from estimand.families.constraints import Constraint, real, unit_interval
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.slots import Slot
 from estimand.families.wrapper import Wrapper, blank, require_continuous
 from estimand.numerics.expression import where

@@ -10,7 +10,8 @@ from estimand.data.statistics import Centred, Statistic
 from estimand.families import papers
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import positive, positive_or_limit, real
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.families.normal import Normal
 from estimand.numerics.derivatives import primitive
 from estimand.numerics.expression import where

@@ -10,7 +10,8 @@ from estimand.data.order import Points
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.bounded import Beta
 from estimand.families.constraints import interval, positive, real
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.numerics.expression import where
 from estimand.numerics.special import LOG_2, log1mexp
 from estimand.numerics.tails import beta_tails, both_tails

@@ -10,9 +10,10 @@ from estimand.data.order import Points
 from estimand.families import numerical
 from estimand.families.base import Spelling, param, with_signature
 from estimand.families.constraints import interval, nonnegative, positive
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Gamma
 from estimand.families.glm import GLMForm, Wanted
+from estimand.families.limit import Limit
 from estimand.numerics.expression import where
 from estimand.numerics.poisson_gamma import log_height, poisson_gamma_tails
 from estimand.numerics.special import log1mexp

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import special
 
 from estimand.data.order import Points
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.flat import flatten, nested
+from estimand.families.limit import Limit
 from estimand.families.mixture import Mixture, own_logpdf
 from estimand.families.slots import Slot, joined
 from estimand.numerics.types import Value

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estimand.families.constraints import probability
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.flat import nested
+from estimand.families.limit import Limit
 from estimand.families.mixture import Mixture
 from estimand.families.wrapper import ordinary
 

@@ -22,6 +22,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed, Value
 from estimand.progress import progress
 from estimand.results.intervals import REPLICATES
+from estimand.results.result import Question
 
 # Truncation may hide all but this share of a distribution. Less would cost a conditional question its digits.
 _LEAST_SEEN = 1e-6
@@ -33,8 +34,6 @@ _MOST_KEPT = 1024
 _MOST_PLACES = 512
 # Answers that differ by less than this share differ only by rounding.
 _ROUNDING = 1e-9
-
-Question = Callable[[Any], Any]
 
 
 class Redrawn(Empirical):

@@ -19,10 +19,10 @@ from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity
-from estimand.results.estimated import Estimated, Question
+from estimand.results.estimated import Estimated
 from estimand.results.intervals import means_the_same
 from estimand.results.reach import WHOLE, Reach, reach_of
-from estimand.results.result import Heading, Measured, Part, Table, Test, count, observations, weighting_parts
+from estimand.results.result import Heading, Measured, Part, Question, Table, Test, count, observations, weighting_parts
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.shown_level import end_headings
 from estimand.results.surface import Surface

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estimand.families.base import Distribution
 from estimand.numerics.types import Array
-from estimand.results.fit import Estimator, Fit
+from estimand.results.fit import Estimator, Fit, Fitted_co
 from estimand.results.result import Heading, Part, Result, Table, count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Fitted_co = TypeVar("Fitted_co", bound=Distribution, covariant=True)
 
 _MOST_ROWS, _MOST_COLUMNS = 12, 8
 # In log-likelihood: EM stops when a step gains less than the first, and has missed the fit if it is the second away.

@@ -10,7 +10,8 @@ from estimand.engine.likelihood import UNSEEN_STDERRS, Likelihood
 from estimand.engine.solution import FamilySolution
 from estimand.engine.starts import informed_starts
 from estimand.families.constraints import TowardsLimit
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
+from estimand.families.limit import Limit
 from estimand.numerics.solution import Solution
 from estimand.numerics.types import Value
 from estimand.results.delta import Quantity

@@ -1,6 +1,5 @@
 """Fits in order of merit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,7 +12,7 @@ from estimand.results.averaging import averaged
 from estimand.results.fit import Fit
 from estimand.results.from_rows import RowsAnswer, answer_from_rows
 from estimand.results.intervals import REPLICATES, Side, check_interval_options, check_side, failure_notes, one_sided
-from estimand.results.result import CRITERION_NAMES, Estimate, Heading, Measured, Part, Result, Table
+from estimand.results.result import CRITERION_NAMES, Estimate, Heading, Measured, Part, Question, Result, Table
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
 from estimand.results.verdict import PLAUSIBLE, Verdict, judge
@@ -22,8 +21,6 @@ _MOST_SHOWN, _SHOWN_DIGIT = 10, 0.01
 # Each refits a model of several columns.
 _TABLE_REPLICATES = 400
 FROM_ROWS = "distribution-free"
-
-Question = Callable[[Any], Any]
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,6 @@
 """What all results share. Each describes itself as plain parts, and `report` turns those into text or HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +9,8 @@ import numpy as np
 from estimand.data.censoring import Censoring
 from estimand.data.weights import Weighting
 
+# A user's function of what was fitted, to a number or an array.
+Question = Callable[[Any], Any]
 # What models can be ranked by, and the name of each in print. "icl" is only for the number of a mixture's components.
 CRITERION_NAMES = {"bic": "BIC", "aic": "AIC", "aicc": "AICc", "cv": "held-out deviance", "icl": "ICL"}
 CRITERIA = tuple(name for name in CRITERION_NAMES if name != "icl")

@@ -16,7 +16,6 @@ from estimand.numerics.types import Array
 from estimand.results.at_once import at_once, checked_members
 from estimand.results.calibration import MOST_STEPS, OF_POSTERIOR, TOLERANCE, Calibration
 from estimand.results.delta import Neighbourhood
-from estimand.results.estimated import entry_of
 from estimand.results.family_calibration import (
     are_few,
     calibration_for,
@@ -25,6 +24,7 @@ from estimand.results.family_calibration import (
     stand_ins,
     with_declared,
 )
+from estimand.results.interval_search import entry_of
 from estimand.results.intervals import critical, natural_scale
 from estimand.results.profile import PROBE
 from estimand.results.ridge import follow_ridge

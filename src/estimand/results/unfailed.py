@@ -11,11 +11,10 @@ from estimand.engine.likelihood import Problem, log_likelihood
 from estimand.errors import NoEstimateError
 from estimand.families.family import Family
 from estimand.numerics.types import Array, Seed
-from estimand.results.estimated import Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.profile import crossing
-from estimand.results.result import Part
+from estimand.results.result import Part, Question
 from estimand.results.shown_level import level_words, shown_level
 
 # In the hole's coordinate: ever longer steps, as far as a logarithm can go.

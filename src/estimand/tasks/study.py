@@ -23,10 +23,10 @@ from estimand.methods.vectors.batches import sigma_points
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.estimated import Question, entry_of
+from estimand.results.interval_search import entry_of
 from estimand.results.intervals import check_replicates
 from estimand.results.replicas import STACK_VALUES
-from estimand.results.result import Heading, Measured, Part, Result, Table, check_level
+from estimand.results.result import Heading, Measured, Part, Question, Result, Table, check_level
 from estimand.tasks.study_estimators import StackEstimator, blank
 from estimand.tasks.study_quantities import Quantities
 

@@ -8,8 +8,7 @@ import numpy as np
 from estimand.families.circular import nearest_turn
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
-from estimand.results.estimated import Question
-from estimand.results.result import entry_labels
+from estimand.results.result import Question, entry_labels
 
 
 def _usual_questions(truth: Any) -> dict[str, Question]:

@@ -26,9 +26,8 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
-from estimand.results.estimated import Question
 from estimand.results.fit import Fit
-from estimand.results.result import Heading, Line, Measured, Part
+from estimand.results.result import Heading, Line, Measured, Part, Question
 
 # A direction with less than this share of a unit variance is one in which a margin's estimates are tied together.
 _TIED = 1e-10

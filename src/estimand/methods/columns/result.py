@@ -23,12 +23,12 @@ from estimand.methods.fit import fit_model
 from estimand.model.holes import count_params
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
-from estimand.results.estimated import Estimated, Question
+from estimand.results.estimated import Estimated
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD
 from estimand.results.product import ProductFit
 from estimand.results.quadratic import WithoutRows
-from estimand.results.result import Part, count
+from estimand.results.result import Part, Question, count
 from estimand.results.table_fit import TableFit, rows_left_out
 
 

@@ -18,13 +18,12 @@ from estimand.families.family import Family
 from estimand.methods.lmoments.match import LMomentMatch
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.estimated import Question
 from estimand.results.fit import Estimator, Fit
 from estimand.results.gof import trial
 from estimand.results.intervals import REPLICATES, Replicates, critical, failure_notes
 from estimand.results.quadratic import WithoutRows
 from estimand.results.replicas import redrawing, simulation, size_of, stacks
-from estimand.results.result import Part, count
+from estimand.results.result import Part, Question, count
 from estimand.results.shown_level import shown_level
 from estimand.results.simulated_tests import Trial
 from estimand.results.surface import Surface

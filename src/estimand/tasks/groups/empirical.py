@@ -20,9 +20,8 @@ from estimand.methods.empirical.result import EmpiricalFit
 from estimand.methods.empirical.together import EmpiricalFits
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
-from estimand.results.estimated import Question
 from estimand.results.nested import chi_square_test
-from estimand.results.result import Part, Test, parts_of
+from estimand.results.result import Part, Question, Test, parts_of
 from estimand.tasks.groups.intervals import EstimateTable
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.stacks import FEWEST_STACKED

@@ -11,9 +11,8 @@ from estimand.engine.together import Solutions
 from estimand.families.constraints import Constraint
 from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.results.estimated import Question
 from estimand.results.intervals import BOOTSTRAPS, METHOD_NAMES, SCALES, Side, both_sides, one_sided
-from estimand.results.result import Estimate, count
+from estimand.results.result import Estimate, Question, count
 from estimand.results.stacked import StackedEnds, StackedFits
 from estimand.tasks.groups.stacks import FEWEST_STACKED, Stacks
 

@@ -11,8 +11,7 @@ from estimand.data.grouping import Grouping
 from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.results.estimated import Question
-from estimand.results.result import Estimate, Heading, Part, Result, Table, common_dist, count
+from estimand.results.result import Estimate, Heading, Part, Question, Result, Table, common_dist, count
 from estimand.results.unfailed import NoFailuresError
 from estimand.tasks.groups.comparison import GroupComparison
 from estimand.tasks.groups.intervals import EstimateTable, SolvedTogether

@@ -8,7 +8,7 @@ import numpy as np
 from estimand.engine.together import Solutions, is_parametric
 from estimand.errors import EstimationError
 from estimand.families.base import Distribution
-from estimand.families.family import Limit
+from estimand.families.limit import Limit
 from estimand.numerics.types import Array
 from estimand.results.univariate import FamilyFit, by_row
 from estimand.tasks.groups.result import Groups
