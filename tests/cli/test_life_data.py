@@ -10,6 +10,7 @@ from pytest import approx
 from scipy import optimize, stats
 
 import estimand as es
+from estimand.report.findings import opening
 
 TIMES = [2, 3, 4, 7]
 # Three failures in 16 hours.
@@ -252,3 +253,81 @@ def test_a_stream_remembers_its_dates_and_codes_but_not_how_recent_it_is(estiman
     assert estimand.json("update s.json b.csv")["params"]["rate"] == approx(3 / (DAYS + 10))
     assert "give --as-of" in estimand.error("update s.json c.csv")
     assert estimand.json("update s.json c.csv --as-of 2024-06-05")["params"]["rate"] == approx(3 / (DAYS + 14))
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        *((name, "--censored", "--observed") for name in ("Censored?", "IsCensored", "Censored (1=yes)", "CNSR")),
+        *((name, "--censored", "--observed") for name in ("never_failed", "still running flag")),
+        *((name, "--observed", "--censored") for name in ("Failed?", "failure_flag", "not_censored")),
+    ],
+)
+def test_flags_cannot_be_read_against_their_name(estimand, name, right, wrong):
+    rows = lives(*((1, 1, 0, 1) if right == "--observed" else (0, 0, 1, 0)), name=name)
+    assert rate(estimand, f"t {right} '{name}'", rows) == RATE
+    assert "opposite of its name" in estimand.error(f"fit - t {wrong} '{name}'", rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "words"),
+    [
+        ("--observed detected", lives(*"YYNY", name="detected"), "give --left"),
+        ("--censored below_lod", lives(0, 0, 1, 0, name="below_lod"), "give --left"),
+        ("--censored status=<", lives("", "", "<", ""), "line 4: status is '<', which marks a value below"),
+        ("--observed status=ok", lives("ok", "ok", "ND", "ok"), "give --left"),
+        ("--censored status=< --left", lives(*"=><="), "line 3: status is '>', which marks a value above"),
+        ("--observed status", lives(1, -1, 0, 1), "line 3: status is '-1'"),
+    ],
+)
+def test_a_value_is_not_censored_on_the_wrong_side(estimand, options, rows, words):
+    assert words in estimand.error(f"fit - t {options}", rows)
+
+
+def test_a_status_that_is_not_used_is_pointed_out(estimand):
+    notes = estimand.json("fit - t --family exponential", lives(*"FFSF"))["file_notes"]
+    assert notes == ["The statuses in status are not used; give --observed status."]
+    assert not estimand.json("fit - t --family exponential", lives(*"ABCD")).get("file_notes")
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "words"),
+    [
+        ("2024-01-01,2999-12-31", "", "line 3: b (2999-12-31) is after today"),
+        ("1899-12-30,2024-03-01", "", "line 3: a (1899-12-30) is how a date of zero"),
+        ("2024-01-01,?", "--as-of 2025-01-01", "line 3: b (?) is not known"),
+        ("2024-01-01,2024-03-01", "--each", "leave out --each"),
+    ],
+)
+def test_dates_that_stand_for_something_else_are_refused(estimand, row, options, words):
+    rows = f"a,b,z\n2024-01-01,2024-02-01,1.5\n{row},2.5\n"
+    assert words in estimand.error(f"fit - --start-date a --end-date b {options}", rows)
+
+
+def test_only_commands_that_take_dates_list_them(estimand):
+    listed = [
+        name for name in ("fit", "update", "predict", "sample", "krige") if "--as-of" in estimand(f"{name} --help")
+    ]
+    assert listed == ["fit", "update"]
+
+
+def test_a_stream_of_sums_says_how_to_add_limits(estimand):
+    Path("a.csv").write_text("x\n1.25\n2.5\n3.75\n")
+    Path("b.csv").write_text("x\n<0.5\n7.1\n4.3\n")
+    estimand("update s.json a.csv --family lognormal")
+    before = Path("s.json").read_bytes()
+    assert "start a new stream that has this file first" in estimand.error("update s.json b.csv")
+    assert Path("s.json").read_bytes() == before
+    assert estimand.json("update new.json b.csv a.csv --family lognormal")["n"] == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "options", "is_life"),
+    [("coli", ">30", "", False), ("run_hours", ">30", "", True), ("Laufzeit", "30", "--observed status", True)],
+)
+def test_lives_are_told_from_readings_even_after_saving(estimand, name, last, options, is_life):
+    rows = f"{name},status\n" + "".join(f"{value},failed\n" for value in (3.5, 5.2, 8.1, 13.7, 21.3, last))
+    estimand(f"fit - {name} --family exponential {options} --save fit.json", rows)
+    headline = opening(es.load("fit.json"), 0.95).headline
+    b10 = -np.log(0.9) * 81.8 / (5 + (last == "30"))
+    assert headline.startswith(f"The B10 life is {b10:.1f} ") if is_life else "B10" not in headline

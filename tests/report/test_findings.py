@@ -7,6 +7,7 @@ from scipy import stats
 
 import estimand as es
 from estimand.report.findings import opening
+from estimand.report.page import _narrowed
 from estimand.report.text import as_text
 from estimand.results.result import Table
 
@@ -89,3 +90,56 @@ def test_lives_open_with_b10_and_the_probability_plot(tmp_path):
 def test_tables_line_up_with_wide_and_combining_characters():
     rows = [["台北", 1], ["e\u0301te\u0301s", 2], ["a\u3000b", 3], ["abcd", 4]]
     assert as_text([Table(["name", "n"], rows)]).splitlines()[1:] == [f"  {name}  {n}" for name, n in rows]
+
+
+SOME = D[:200].assign(wait=lambda own: 100 * np.exp(own.x) * rng.weibull(3, 200))
+SOME = SOME.assign(hours=SOME.wait.clip(upper=900), failed=SOME.wait < 900, tries=rng.geometric(1 / SOME.x**2) - 1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "headline"),
+    [
+        ("wait ~ x", es.GeneralizedPareto(loc=10), "For each extra unit of x, wait is higher"),
+        ("wait ~ x", es.Truncated(es.Weibull(), 10, 1e6), "For each extra unit of x, wait is higher"),
+        ("tries ~ x", es.Hurdle(es.Poisson()), "For each extra unit of x, tries is higher"),
+        ("tries ~ x", es.Geometric(), "For each extra unit of x, tries is higher"),
+        ("wait ~ x + offset(3 * x)", es.Weibull(), "There is a clear link between wait and x beyond its offset"),
+    ],
+)
+def test_a_coefficient_is_not_passed_off_as_the_change_in_the_response(formula, family, headline):
+    assert opening(es.regress(formula, SOME, family), 0.95).headline == headline
+
+
+@pytest.mark.parametrize("response", ["Censored.right(log(hours), failed)", "log10(Censored.right(hours, failed))"])
+def test_b10_of_logarithms_is_in_the_unit_of_the_lives(response):
+    plain = opening(es.regress("Censored.right(hours, failed) ~ x", SOME, es.LogNormal()), 0.95)
+    found = opening(es.regress(f"{response} ~ x", SOME), 0.95)
+    assert "the B10 life is" in plain.parts[0]
+    assert (found.headline, found.parts[0]) == (plain.headline, plain.parts[0])
+
+
+def test_a_root_of_lives_has_no_b10():
+    assert "B10" not in str(opening(es.regress("Censored.right(sqrt(hours), failed) ~ x", SOME), 0.95).parts)
+
+
+def test_a_posterior_of_lives_has_a_probability_plot():
+    fit = es.fit(es.Exponential(), es.Censored.right(SOME.hours, SOME.failed))
+    ax = fit.posterior(prior="jeffreys").plot("probability")
+    x, shares = ax.lines[0].get_data()
+    assert shares == pytest.approx(-np.expm1(-x.clip(0) * SOME.failed.sum() / SOME.hours.sum()), rel=0.02)
+    assert {"95% credible band"} < set(ax.get_legend_handles_labels()[1])
+
+
+def test_groups_columns_and_classes_have_findings():
+    groups = es.regress("slope ~ x", D.assign(slope=np.where(D.g == "a", D.x, 0) + D.noise), by="g")
+    assert opening(groups, 0.95).headline == "There is a clear link between slope and x in 1 of the 2 groups"
+    density = es.fit(es.Histogram(bins=40), D[["x", "line"]])
+    assert opening(density, 0.95).headline == "The correlation of x and line is -1.00"
+    rule = es.classifier(es.Normal(), D.x, D.g)
+    assert opening(rule, 0.95).headline == "The rule sorts rows into 2 classes: a and b"
+
+
+def test_a_wide_table_goes_on_with_all_its_keys():
+    rows = [[site, year, *range(10)] for site in "ab" for year in (2023, 2024)]
+    parts = list(_narrowed(Table(["site", "year", *"cdefghijkl"], rows)))
+    assert [part.columns for part in parts] == [["site", "year", *"cdefg"], ["site", "year", *"hijkl"]]

@@ -26,7 +26,12 @@ _WORDING = {
     r"(Binomial needs a value for n), which .*": r"\1; give --trials",
     r"give the response once: .*": "the formula needs a response, as in 'y ~ x'",
     r"; give one, or estimate it by es\.fit": "; write them in brackets",
+    r"censored values have no sufficient statistics; make the stream with sketch=True": (
+        "this stream keeps only sums of exact values, so it cannot take censored ones, and is unchanged; "
+        "start a new stream that has this file first, and then the earlier ones"
+    ),
     r"make the stream with sketch=True": "start a new stream with a file that has some, or with --detection-limit",
+    r"fit a family such as es\.Weibull\(\) instead": "use `estimand fit`, with --family empirical to assume no shape",
     r"^expected non-negative integer$": "--seed must not be negative",
     r"the response must be one column of values, but it is a single .*": "this model takes no censored response",
     r"in `by`": "in --by",
@@ -63,6 +68,8 @@ class Described(NamedTuple):
     metavar: str | None
     help: str
     flags: tuple[str, ...] | None
+    # Of the commands that share its group, those that have it. By default, all.
+    commands: tuple[str, ...] = ()
 
 
 def option(metavar: str | None, help: str, *flags: str) -> Described:
@@ -74,7 +81,7 @@ def argument(metavar: str, help: str) -> Described:
 
 
 def _parameter(own: inspect.Parameter) -> click.Parameter:
-    kind, (metavar, help, flags) = get_args(own.annotation)
+    kind, (metavar, help, flags, _) = get_args(own.annotation)
     if isinstance(kind, UnionType):
         (kind,) = set(get_args(kind)) - {NoneType}
     repeats = get_origin(kind) is list
@@ -100,13 +107,18 @@ def _help(function: Callable[..., None], parameters: list[inspect.Parameter]) ->
     return inspect.cleandoc(function.__doc__ or "").replace("Examples:", f"\b\nArguments:\n{arguments}\n\b\nExamples:")
 
 
+def _members(group: Any, name: str) -> dict[str, inspect.Parameter]:
+    every = inspect.signature(group).parameters
+    return {key: own for key, own in every.items() if name in (get_args(own.annotation)[1].commands or [name])}
+
+
 def command(function: Callable[..., None]) -> click.Command:
     """A parameter whose type is a dataclass stands for an option for each of its fields."""
     parameters = inspect.signature(function).parameters
     groups: dict[str, Any] = {
         name: own.annotation for name, own in parameters.items() if dataclasses.is_dataclass(own.annotation)
     }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    members = {name: _members(group, function.__name__) for name, group in groups.items()}
 
     def run(**given: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):

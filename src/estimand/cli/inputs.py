@@ -9,13 +9,15 @@ import numpy as np
 
 import estimand as es
 from estimand.cli import models
-from estimand.cli.command import argument, option
-from estimand.cli.status import exact_rows
+from estimand.cli.command import Described, argument, option
+from estimand.cli.status import exact_rows, note_unused_status
+from estimand.data.censored import name_with_status
 from estimand.data.files import cells
 from estimand.data.files.dates import ORDERS
 from estimand.data.files.durations import UNITS, DateColumns, DatedTable
 from estimand.data.files.options import FileError, NoDataRowsError, Options
 from estimand.data.files.table import FileTable
+from estimand.data.quantities import LabReadings
 from estimand.errors import DataError, EstimationError
 
 STATUS = "COLUMN[=CODES]"
@@ -38,6 +40,10 @@ def with_lines(text: str, table: FileTable) -> str:
     return table.with_lines(text)
 
 
+def _of_dates(metavar: str, help: str) -> Described:
+    return option(metavar, help)._replace(commands=("fit", "density", "regress", "posterior", "update"))
+
+
 class EmptyFileError(DataError):
     """A command that takes several files can go on without this one."""
 
@@ -54,13 +60,15 @@ class ReadOptions:
     keep_totals: Annotated[bool, option(None, "Keep a row that looks like a total.")] = False
     comment: Annotated[str | None, option("CHARACTER", "Starts a comment anywhere in a line; '' for none.")] = None
     detection_limit: Annotated[str | None, option("X|COLUMN", "What a bare ND or <LOD is below.")] = None
-    start_date: Annotated[str | None, option("COLUMN", "Fit the time from this date to --end-date.")] = None
-    end_date: Annotated[str | None, option("COLUMN", "Blank for a unit that is still running.")] = None
-    as_of: Annotated[str | None, option("DATE|COLUMN", "When the units with no end were last known to run.")] = None
-    time_unit: Annotated[str | None, option("UNIT", "From seconds to years; by default days. It names the column.")] = (
+    start_date: Annotated[str | None, _of_dates("COLUMN", "Fit the time from this date to --end-date.")] = None
+    end_date: Annotated[str | None, _of_dates("COLUMN", "Blank for a unit that is still running.")] = None
+    as_of: Annotated[str | None, _of_dates("DATE|COLUMN", "When the units with no end were last known to run.")] = None
+    time_unit: Annotated[str | None, _of_dates("UNIT", "Seconds to years; by default days. It names the column.")] = (
         None
     )
-    date_order: Annotated[str | None, option("|".join(ORDERS), "Where dates such as 01/02/2024 leave a doubt.")] = None
+    date_order: Annotated[str | None, _of_dates("|".join(ORDERS), "Where a date such as 01/02/2024 is in doubt.")] = (
+        None
+    )
 
     def _date_columns(self, wanted: list[str]) -> DateColumns | None:
         if not any((self.start_date, self.end_date, self.as_of, self.time_unit, self.date_order)):
@@ -181,7 +189,8 @@ def observations(
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{title} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None
-    return Observations(title, column.values, options, period)
+    is_reading = isinstance(getattr(column.values, "name", None), LabReadings)
+    return Observations(LabReadings(title) if is_reading else title, column.values, options, period)
 
 
 @dataclass(frozen=True)
@@ -219,9 +228,13 @@ class Recording(Limits):
             raise ValueError("--left needs --observed or --censored")
 
     def read(self, table: FileTable, columns: list[str] | None, labels: bool = False, **more: Any) -> Observations:
+        if isinstance(table, DatedTable) and not all(map(table.is_duration, columns or ())):
+            raise ValueError(f"the dates give one column to fit, {table.name(None)}, so leave out --each")
         more |= {"weights": self.weights, "weight_kind": self.weight_kind}
         found = observations(table, columns, self.period, labels, **self.options(table), **more)
         if not (self.observed or self.censored or self.upper):
+            if not labels:
+                note_unused_status(table)
             return found
         if isinstance(found.data, dict):
             raise ValueError("only one column can be censored")
@@ -229,7 +242,8 @@ class Recording(Limits):
             is_ready = isinstance(found.data, es.Censored) or found.data.dtype.kind == "f"
             values = found.data if is_ready else table.numbers(columns[0] if columns else None)
             seen = exact_rows(table, self.observed, self.censored, self.left, values)
-            return found._replace(data=(es.Censored.left if self.left else es.Censored.right)(values, seen))
+            data = (es.Censored.left if self.left else es.Censored.right)(values, seen)
+            return found._replace(data=data, name=found.name if self.left else name_with_status(found.name, data))
         values = table.numbers(columns[0] if columns else None)
         upper = table.numbers(self.upper)
         no_lower, no_upper = np.isnan(values), np.isnan(upper)

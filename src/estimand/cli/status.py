@@ -60,10 +60,18 @@ class _Statuses:
         return f"name the codes of exact values, as in --observed {self.name}=F, or of censored ones (it has {codes})"
 
 
+def _other_side(is_left: bool) -> str:
+    side, advice = ("above", "leave out") if is_left else ("below", "give")
+    return f"which marks a value {side} its limit; {advice} --left, or for both sides write the values as in <1 and >9"
+
+
 def _as_stated(column: _Statuses, stated: dict[str, bool], is_left: bool) -> dict[str, bool]:
     """If the codes of only one kind are named, the others are of the other kind."""
     known, kinds = status.meanings({*column.counts, *stated}, is_left), set(stated.values())
     others = [code for code in column.counts if code not in stated]
+    for code in column.counts:
+        if status.is_of_other_side(code, is_left) and not stated.get(code):
+            raise column.refusal(code, _other_side(is_left))
     both = f"name it too, in --observed {column.name}=... or --censored {column.name}=..."
     if len(kinds) > 1 and others:
         raise column.refusal(others[0], f"which is neither of those named; {both}")
@@ -87,16 +95,32 @@ def _as_usual(column: _Statuses, earlier: list[str], is_observed: bool, is_left:
             raise column.refusal(code, f"which could mean exact or censored; {advice}{column.how_to_state}")
     if BLANK in column.counts and len(set(found.values())) == 1:
         raise column.refusal(BLANK, f"which may be unknown, or a code of its own; {column.how_to_state}")
+    if not status.are_flags(codes, is_left):
+        return found
+    given, other = ("--observed", "--censored")[:: 1 if is_observed else -1]
+    if not is_left and status.names_non_detects(column.name):
+        raise DataError(
+            f"{column.name} seems to mark values below a limit; give --left, "
+            f"or if they are above it name the code, as in {given} {column.name}=1"
+        )
     # True in a column called censored means censored, whichever option names it.
-    name = code_of(column.name).removeprefix("is ")
-    are_flags = found != status.exactness(codes, is_left, not is_observed)
-    if are_flags and status.meanings([name], is_left).get(name) == ("censored" if is_observed else "exact"):
-        given, other = ("--observed", "--censored")[:: 1 if is_observed else -1]
+    if status.meaning_of_name(column.name, is_left) == ("censored" if is_observed else "exact"):
         raise DataError(
             f"{given} would read {column.name} as the opposite of its name; "
             f"give {other} {column.name}, or name the code, as in {given} {column.name}=1"
         )
     return found
+
+
+def note_unused_status(table: FileTable) -> None:
+    """Survivors that are fitted as failures shorten every life."""
+    for name, texts in table.first_cells():
+        codes = set(map(code_of, texts)) - {BLANK}
+        for is_left in (False, True):
+            found = status.exactness(codes, is_left)
+            if found.keys() == codes and False in found.values() and not status.are_flags(codes, is_left):
+                table.note(f"The statuses in {name} are not used; give --observed {name}{' --left' * is_left}.")
+                return
 
 
 def exact_rows(table: FileTable, observed: str | None, censored: str | None, is_left: bool, values: Any) -> Array:

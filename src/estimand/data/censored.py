@@ -9,6 +9,7 @@ import numpy as np
 from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_row, refuse_first, same_length
 from estimand.data.frames import Labels, as_values
 from estimand.data.pairing import check_paired
+from estimand.data.quantities import Lives
 from estimand.data.status import BLANK, code_of, exactness
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -76,7 +77,9 @@ class Censored:
         indexes, name = check_paired({"the values": values, "observed": observed}), name_of(values)
         observed = _from_codes(observed, values, open_end < 0)
         if isinstance(values, Censored):
-            return values._opened(observed, open_end)
+            censored = values._opened(observed, open_end)
+            censored.name = name_with_status(name, censored) if open_end > 0 else name
+            return censored
         values, seen = _with_flags(values, observed)
         # A look-up is quicker than a choice, and ends that are made so need no more checks.
         other = np.array([open_end, 0.0]).take(seen.view(np.uint8))
@@ -84,7 +87,7 @@ class Censored:
         values.flags.writeable = other.flags.writeable = False
         censored = object.__new__(cls)
         censored.lower, censored.upper = (values, other) if open_end > 0 else (other, values)
-        censored.row_indexes, censored.name = indexes, name
+        censored.row_indexes, censored.name = indexes, name_with_status(name, censored) if open_end > 0 else name
         return censored
 
     def _opened(self, observed: Any, open_end: float) -> "Censored":
@@ -105,6 +108,11 @@ class Censored:
 
     def __repr__(self) -> str:
         return f"Censored({len(self)} rows, {np.count_nonzero(self.lower == self.upper)} exact)"
+
+
+def name_with_status(name: Any, values: Censored) -> Any:
+    """Those that come with a status are lives, unless some may be negative."""
+    return Lives(name) if name and not (values.lower < 0).any() else name
 
 
 def piece_by_piece(make: Any, *columns: Any) -> Any:

@@ -1,5 +1,6 @@
 """What a column of status codes, such as F and S or dead and alive, says of each value."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
@@ -17,11 +18,18 @@ _OF_LIVES: dict[Meaning, str] = {
     "in service, unfailed, not failed, no failure, no event, runout, run out, right censored, >, +",
 }
 _OF_READINGS: dict[Meaning, str] = {
-    "exact": "detect, detected",
-    "censored": "nd, not detected, non detect, nondetect, undetected, bdl, <lod, <loq, left censored, <",
+    "exact": "detect, detected, detection",
+    "censored": "nd, not detected, non detect, nondetect, undetected, bdl, blq, bql, <lod, <loq, left censored, <",
 }
 # A letter takes its meaning from the codes beside it: F may be failed or false, and C censored or complete.
 _PAIRED_LETTERS = {"f": "sc", "e": "c", "d": "ac"}
+
+# Words that say what a column of flags is true of, though they are no codes. "Censor" is used both ways.
+_ONLY_IN_NAMES: dict[bool, dict[str, Meaning]] = {
+    False: {"cnsr": "censored"},
+    True: {"cnsr": "censored", "below": "censored"},
+}
+_NEGATIONS = {"not", "no", "non", "never"}
 
 
 def code_of(cell: Any) -> str:
@@ -29,7 +37,9 @@ def code_of(cell: Any) -> str:
     text = name_key("" if cell is None or cell != cell else str(cell))
     if text in NO_CATEGORY:
         return BLANK
-    return f"{float(text):g}" if text.replace(".", "", 1).isdecimal() else text.replace("-", " ").strip()
+    if text.removeprefix("-").replace(".", "", 1).isdecimal():
+        return f"{float(text) + 0:.15g}"
+    return text.replace("-", " ").strip()
 
 
 def _words(is_left: bool) -> dict[str, Meaning]:
@@ -58,3 +68,30 @@ def exactness(codes: Collection[str], is_left: bool = False, true_is_exact: bool
     has_words = not _EITHER_SIDE.keys().isdisjoint(found.values())
     verdicts = {"exact": True, "censored": False} if has_words else {"true": true_is_exact, "false": not true_is_exact}
     return {code: verdicts[meaning] for code, meaning in found.items() if meaning in verdicts}
+
+
+def are_flags(codes: Collection[str], is_left: bool) -> bool:
+    return exactness(codes, is_left, True) != exactness(codes, is_left, False)
+
+
+def is_of_other_side(code: str, is_left: bool) -> bool:
+    """Whether it marks a value as censored in the other direction, as < does among lives."""
+    return _words(not is_left).get(code) == "censored" and code not in _words(is_left)
+
+
+def meaning_of_name(name: str, is_left: bool) -> Meaning | None:
+    """What true means in a column of flags with a name such as Failed? or is_not_censored, if that leaves no doubt."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.partition("(")[0])
+    words, known = re.findall(r"<?[^\W_]+", name_key(spaced)), _words(is_left) | _ONLY_IN_NAMES[is_left]
+    said = set[bool]()
+    for before, word in zip(["", *words], words, strict=False):
+        if (pair := known.get(f"{before} {word}")) in _EITHER_SIDE:
+            said.add(pair == "exact")
+        elif known.get(word) in _EITHER_SIDE:
+            said.add((known[word] == "exact") != (before in _NEGATIONS))
+    return None if len(said) != 1 else "exact" if said.pop() else "censored"
+
+
+def names_non_detects(name: str) -> bool:
+    """Whether a column of flags with this name can only be about values under a limit."""
+    return meaning_of_name(name, True) is not None and meaning_of_name(name, False) is None

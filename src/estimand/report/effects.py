@@ -9,14 +9,21 @@ import numpy as np
 from scipy import special
 
 from estimand.data.design import INTERCEPT
+from estimand.families.wrapper import Wrapper
+from estimand.methods.regression.at import whole_point
 from estimand.numerics.types import Array
+from estimand.report.lives import is_life_data
 from estimand.report.phrases import some, with_range
 from estimand.results.intervals import critical
 
+_NAME = r"`[^`]+`|\w+"
+# A column or a function of one, as censored in a formula, perhaps inside another function.
+_CENSORED = re.compile(rf"([\w.]+\()?Censored(?:\.\w+)?\(({_NAME}|[\w.]+\((?:{_NAME})\)),.*\)")
 _LOG_OF_BASE = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
 _CALL = re.compile(r"(?:np\.)?(\w+)\((`[^`]+`|\w+)(,.*)?\)")
-# The response as a whole moves with these parameters.
-_LOCATIONS, _SCALES = ("mean", "loc", "median"), ("mean", "scale", "median")
+_LOCATIONS = ("mean", "loc", "median")
+# Where a distribution is compared with itself at another value of its predictor.
+_SHARES = np.array([0.25, 0.5, 0.9])
 # The logarithm of a ratio reads badly outside these, so the step is then another power of ten.
 _LEAST_CHANGE, _MOST_CHANGE = 0.005, 5.0
 _MANY_DF = 1e6
@@ -24,16 +31,28 @@ _MANY_DF = 1e6
 _LEAST_RATIO, _MOST_RATIO = 0.05, 2.0
 
 
-def is_life_data(censoring: Any) -> bool:
-    """Whether they are times, of which those that are not known exactly had mostly not ended."""
-    return censoring is not None and censoring.are_times and censoring.right > censoring.left
-
-
 def _call(code: str) -> tuple[str, str]:
     """The function and the column in such as log(x). Anything else is its own name, with no function."""
     found = _CALL.fullmatch(code)
     is_plain = found and (not found[3] or found[1] == "C")
     return (found[1], found[2].strip("`")) if found and is_plain else ("", code)
+
+
+def response_name(fit: Any) -> str:
+    """Without what censors it."""
+    if not (found := _CENSORED.fullmatch(fit.inputs.response_name)):
+        return fit.inputs.value_name
+    return f"{found[1]}{found[2]})" if found[1] else found[2].strip("`")
+
+
+def response_scale(fit: Any) -> tuple[str, float | None] | None:
+    """Its column, and the logarithm of the base if it is that column's logarithm. None if it is some other function."""
+    function, column = _call(name := response_name(fit))
+    if function in _LOG_OF_BASE:
+        return column, _LOG_OF_BASE[function]
+    formula = fit.inputs.formula
+    code = formula and formula.parsed.code.get(fit.inputs.response_name)
+    return (name, None) if not code or name in code.names else None
 
 
 class Moved(NamedTuple):
@@ -61,12 +80,32 @@ class Moved(NamedTuple):
 
 def outcomes(fit: Any) -> dict[str, Moved]:
     """Those of the main formula, by the prefix of their coefficients."""
-    model, name = fit.solution.model, fit.inputs.value_name
+    model, name = fit.solution.model, response_name(fit)
     form, prefixes = model.form, fit.solution.predictors.prefixes
     if form.is_softmax:
         odds = (f"the odds that {name} is {level} rather than {fit.levels[0]}" for level in fit.levels[1:])
         return {prefix: Moved(own, "ratio", verb="are") for prefix, own in zip(prefixes, odds, strict=False)}
     return {prefix: _outcome(fit, main, name) for prefix, main in zip(prefixes, form.mains, strict=False)}
+
+
+def _as_a_whole(fit: Any, name: str, words: tuple[str, str]) -> Moved | None:
+    """What the predictor does to the distribution itself. A parameter's name does not say: a scale may start at 5."""
+    model = fit.solution.model
+    others = model.held | model.form.constants_at(whole_point(fit.solution))
+    first, second = (model.form.member([np.float64(eta)], others) for eta in (1, 2))
+    before, after = first.quantile(_SHARES), second.quantile(_SHARES)
+    if before.shape != _SHARES.shape:
+        return None
+    if not first.support.whole:
+        # The ends must move too, however far from them these values are.
+        old, new = np.r_[before, first.support_ends()], np.r_[after, second.support_ends()]
+        if np.allclose(new, old + 1, rtol=0, atol=1e-4):
+            return Moved(name, "sum", words=words)
+        for gain in (1, -1):
+            if np.allclose(new, old * np.exp(gain), rtol=1e-6, atol=0):
+                return Moved(name, "ratio", gain, words=words)
+    signs = set(np.sign(first.cdf(before) - second.cdf(before)).tolist()) - {0.0}
+    return Moved(name, "direction", signs.pop(), words=words) if signs in ({1.0}, {-1.0}) else None
 
 
 def _outcome(fit: Any, main: str, name: str) -> Moved:
@@ -77,20 +116,22 @@ def _outcome(fit: Any, main: str, name: str) -> Moved:
         main == label and not form.varying and not form.mains[1:],
     )
     event = f"that {name} is {fit.levels[1]}" if fit.levels else f"of {name}"
-    if link.name == "logit" and (is_chance or main == "mean") and main == label:
+    # A wrapper's parameters are those of the family inside it.
+    is_own = not issubclass(form.family, Wrapper)
+    if link.name == "logit" and (is_chance or main == "mean") and main == label and is_own:
         return Moved(f"the odds {event}", "ratio", verb="are")
     (function, column), subject = _call(name), f"the {label} parameter of {name}"
-    words = ("shorter", "longer") if is_life_data(fit.censoring) else ("lower", "higher")
+    words = ("shorter", "longer") if is_life_data(fit) else ("lower", "higher")
     if link.name == "identity" and form.log_family and main == form.centre:
         return Moved(name if is_alone else f"the median of {name}", "ratio", words=words)
-    if link.name == "identity" and main in _LOCATIONS and function in _LOG_OF_BASE:
+    if link.name == "identity" and main in _LOCATIONS and function in _LOG_OF_BASE and is_own:
         return Moved(column if is_alone else f"the typical {column}", "ratio", _LOG_OF_BASE[function], words=words)
-    if is_chance and main == label:
+    if is_chance and main == label and is_own:
         subject, words = f"the chance {event}", ("lower", "higher")
-    elif main == "mean" or (main == "rate" and form.family.support.whole):
+    elif is_own and (main == "mean" or (main == "rate" and form.family.support.whole)):
         subject = name if is_alone else f"the mean of {name}"
-    elif is_alone and main in (_LOCATIONS if link.name == "identity" else _SCALES if link.name == "log" else ()):
-        subject = name
+    elif is_alone and not is_chance and (moved := _as_a_whole(fit, name, words)):
+        return moved
     else:
         words = ("lower", "higher")
     if link.name in ("identity", "log", "-log"):
@@ -117,6 +158,7 @@ class _FixedTerms:
         self.parsed, self.codings = formula and formula.parsed, (formula and formula.codings) or {}
         self.terms = [term for term in self.parsed.terms if term] if formula else [(name,) for name in names]
         self.smoothed = {name for own in (self.parsed.smooths if formula else ()) for name in (*own.inputs, own.by)}
+        self.in_offset = {*self._read(self.parsed.offsets if formula else ()), str(fit.inputs.options.get("offset"))}
         self.names, self.known = names, set(names)
         # Without an intercept, the first factor's coefficients are its levels' values, and say nothing of a link.
         self.terms = [term for term in self.terms if not (self._is_saturated(term) or self._is_smooths(term))]
@@ -130,7 +172,10 @@ class _FixedTerms:
         return any(set(term) & set(own.inputs) for own in (self.parsed.smooths if self.parsed else ()))
 
     def columns(self, factors: Any) -> tuple[str, ...]:
-        """Those of the data that they read."""
+        """Those of the data that they read. A coefficient is only part of the link with one that is in the offset."""
+        return tuple(name + " beyond its offset" * (name in self.in_offset) for name in self._read(factors))
+
+    def _read(self, factors: Any) -> tuple[str, ...]:
         code = self.parsed.code if self.parsed else {}
         read = (name for own in factors for name in (code[own].categories or code[own].names if own in code else [own]))
         return tuple(dict.fromkeys(name for name in read if name not in ("np", "pi")))
@@ -151,7 +196,11 @@ class _FixedTerms:
         own = set(self.columns([factor]))
         sharing = [term for term in self.terms if own & set(self.columns(term))] if self.parsed else []
         partners = dict.fromkeys(other for term in sharing for other in term if other != factor)
-        if len(own) != 1 or own & (self.smoothed | set(self.columns(partners))):
+        if (
+            len(own) != 1
+            or self.in_offset & set(self._read([factor]))
+            or own & (self.smoothed | set(self.columns(partners)))
+        ):
             return None
         values = [self.reference(other) if other in self.codings else "0" for other in partners]
         names = [self.named(other) if other in self.codings else other for other in partners]
@@ -177,7 +226,7 @@ class _FixedTerms:
         if change is None or _LEAST_CHANGE <= abs(change) <= _MOST_CHANGE:
             return f"for each extra unit of {column}", 1
         size = 10.0 ** math.ceil(math.log10(_LEAST_CHANGE / abs(change)) + (abs(change) > 1))
-        return f"for each extra {size:,.15g} of {column}", size
+        return f"for each extra {size:,.{max(-round(math.log10(size)), 0)}f} of {column}", size
 
 
 def _linked(columns: tuple[str, ...], outcome: Moved) -> str:

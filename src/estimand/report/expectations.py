@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.quantities import UNITS_OF_LIFE
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
@@ -17,7 +18,6 @@ from estimand.results.reach import Reach
 from estimand.results.result import Estimate, Heading, Measured, Part, Table
 
 B10 = 0.1
-_UNITS = ("seconds", "minutes", "hours", "days", "weeks", "months", "years", "cycles", "km", "miles")
 _SHARES = np.array([0.01, 0.05, 0.5, 0.95, 0.99])
 # Listed too where the data covers only part of the distribution, the rare ones until it has a few.
 _FINER, _RARE, _FEWEST_SHARES = (0.1, 0.25, 0.75, 0.9), (1e-3, 1e-4, 1e-5), 2
@@ -123,10 +123,9 @@ def b10(ranking: Ranking, level: float) -> Estimate | None:
     return None
 
 
-def b10_words(found: Estimate, column: str | None) -> str:
+def b10_words(value: float, low: float, high: float, column: str | None) -> str:
     """A column that is named after its unit gives the number one."""
-    unit = f" {column.lower()}" if column and column.lower() in _UNITS else ""
-    value, low, high = np.ravel([found.value, found.low, found.high]).tolist()
+    unit = f" {column.lower()}" if column and column.lower() in UNITS_OF_LIFE else ""
     if not np.isfinite(value):
         return f"B10 life is at least {rounded(low)}{unit}"
     return f"B10 life is {with_range(value, (low, high), after=unit)}"

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from estimand.errors import EstimationError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
-from estimand.report.effects import is_life_data
 from estimand.report.expectations import B10, b10, b10_words, is_column, peak_parts, percent, quantiles
+from estimand.report.lives import is_life_data
 from estimand.report.phrases import MOST_NAMED, rounded, some, with_range
-from estimand.report.plots.parts import key_words
 from estimand.report.registry import findings_writer
 from estimand.report.saved.distributions import lacks_code
 from estimand.results.ranking import Entry, Ranking
@@ -18,10 +18,10 @@ from estimand.results.reach import WHOLE, Reach
 from estimand.results.result import Estimate, Heading, Line, Measured, Part, Table, common_dist, count, parts_of
 from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, is_slight, tail_words
 
-_SIGNIFICANCE = 0.05
+SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
 _MOST_OF_IT = 0.9
-_MOST_GROUPS, _MOST_COMPARED, _MOST_IN_HEADLINE = 300, 60, 2
+_MOST_IN_HEADLINE = 2
 
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -67,11 +67,30 @@ def _mixture_gist(dist: Any) -> str:
     return "The data looks like a mix of " + some(f"{weight:.0%} around {rounded(at, error)}" for at, weight in places)
 
 
+def _closest_pair(dist: Any) -> str | None:
+    """Of a distribution of several columns of numbers."""
+    try:
+        cov = np.asarray(dist.cov, float)
+    except (AttributeError, TypeError, ValueError, NotImplementedError, EstimationError):
+        return None
+    if cov.ndim != 2 or len(cov) < 2 or not np.isfinite(cov).all() or cov.diagonal().min() <= 0:
+        return None
+    correlations = np.triu(cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal())), 1)
+    pair = np.unravel_index(np.abs(correlations).argmax(), cov.shape)
+    names = [f"{dist.names[place]}" if getattr(dist, "names", None) else f"column {place}" for place in pair]
+    if not correlations[pair]:
+        return None
+    strongest = ", the strongest of any pair" * (len(cov) > 2)
+    return f"The correlation of {some(names)} is {correlations[pair]:.2f}{strongest}"
+
+
 def _gist(dist: Any) -> str | None:
     """Where a distribution lies, in a few words."""
     if isinstance(dist, Mixture | JointMixture) and dist.k > 1 and not lacks_code(dist):
         return None if getattr(dist, "batch_shape", ()) else _mixture_gist(dist)
-    if not is_column(dist) or dist.circular:
+    if not is_column(dist):
+        return None if isinstance(dist, Family) or lacks_code(dist) else _closest_pair(dist)
+    if dist.circular:
         return None
     values = dist.quantile([0.05, 0.5, 0.95])
     low, middle, high = (f"{own:,.0f}" if dist.support.whole else rounded(own, np.ptp(values) / 10) for own in values)
@@ -89,7 +108,8 @@ def _of_lives(found: Findings, estimate: Estimate | None, column: str | None) ->
     if estimate is None:
         return found
     meaning = f"A tenth of the units fail by then. The range is a {percent(estimate.level)} interval."
-    return _retitled(found, f"The {b10_words(estimate, column)}", meaning)
+    value, low, high = np.ravel([estimate.value, estimate.low, estimate.high]).tolist()
+    return _retitled(found, f"The {b10_words(value, low, high, column)}", meaning)
 
 
 def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: list[Part]) -> Findings:
@@ -101,7 +121,7 @@ def _with_expectations(found: Findings, ranking: Ranking, level: float, rest: li
         table = [] if is_rejected and not fit.has_values else quantiles(ranking, level)
         return [*table, *parts_of(fit), *rest]
 
-    if is_life_data(fit.censoring) and is_column(fit.dist):
+    if is_life_data(fit) and is_column(fit.dist):
         found = _of_lives(found, b10(ranking, level), fit.column or ranking.column)
     elif found.tone == "bad":
         is_mixed = isinstance(fit.dist, Mixture | JointMixture) and (gist := _gist(fit.dist))
@@ -158,22 +178,14 @@ def of_empirical(fit: Any, level: float) -> Findings:
     median = fit.dist.median
     headline = f"The median of {fit.observations} is {median:.4g}"
     found = Findings(headline if np.isfinite(median) else f"This is the distribution of {fit.observations}", [caveat])
-    is_life = is_life_data(fit.censoring) and np.isfinite(fit.dist.quantile(B10))
+    is_life = is_life_data(fit) and np.isfinite(fit.dist.quantile(B10))
     return _of_lives(found, fit.estimate(lambda d: d.quantile(B10), level) if is_life else None, fit.column)
-
-
-def of_curves(groups: Any, level: float) -> Findings:
-    found, test = of_groups(groups, level), groups.summary_test
-    if test is None:
-        return found
-    headline = "The groups differ" if test.pvalue < _SIGNIFICANCE else "The groups are not clearly different"
-    return found._replace(headline=headline, parts=[*parts_of(test), *found.parts * bool(groups.failed)])
 
 
 def of_categorical(fit: Any, level: float) -> Findings:
     if not fit.model.holes:
         test = fit.gof()
-        agrees = test.pvalue >= _SIGNIFICANCE
+        agrees = test.pvalue >= SIGNIFICANCE
         headline = f"The given shares {'fit' if agrees else 'do not fit'} the data"
         return Findings(headline, parts_of(test), "good" if agrees else "bad")
     top = int(fit.dist.probs.argmax())
@@ -222,7 +234,7 @@ def of_posterior(posterior: Any, level: float) -> Findings:
         return Findings(f"What {count(posterior.n)} observations and the prior say about {some(ends)}", [meaning])
     rest = [intervals_line(centres, ends, level)] * (len(told) > _MOST_IN_HEADLINE)
     found = Findings(f"Given the data, {' and '.join(told[:_MOST_IN_HEADLINE])}", [*rest, meaning])
-    is_life = is_life_data(posterior.censoring) and not posterior.has_covariates
+    is_life = is_life_data(posterior) and not posterior.has_covariates
     return _of_lives(found, posterior.estimate(lambda d: d.quantile(B10), level) if is_life else None, posterior.column)
 
 
@@ -242,6 +254,13 @@ def of_shrinkage(found: Any, level: float) -> Findings:
     )
 
 
+def of_classifier(found: Any, level: float) -> Findings:
+    top = int(np.argmax(found.priors))
+    headline = f"The rule sorts rows into {count(len(found.classes))} classes: {some(found.classes)}"
+    baseline = f"Always answering {found.classes[top]} would be right for {found.priors[top]:.0%} of rows."
+    return Findings(headline, [f"{baseline} Whether the rule does better must be judged on rows that it has not seen."])
+
+
 def of_comparison(comparison: Any, level: float) -> Findings:
     return Findings(f"{comparison.best} predicts best, of {len(comparison.scores)} models", [])
 
@@ -259,41 +278,9 @@ def of_study(study: Any, level: float) -> Findings:
 
 
 def of_test(test: Any, level: float) -> Findings:
-    rejected = test.pvalue < _SIGNIFICANCE
+    rejected = test.pvalue < SIGNIFICANCE
     headline = f"The data {'contradicts' if rejected else 'is consistent with'} the model under test"
     return Findings(headline, parts_of(test), "bad" if rejected else "good", [])
-
-
-def _range_of_groups(groups: Any) -> str | None:
-    """The groups with the least and the greatest median, or for lives B10."""
-    if not 1 < len(groups) <= _MOST_COMPARED or groups.unit != "group":
-        return None
-    fits = {key: getattr(groups[key], "best", groups[key]) for key in groups}
-    if not all(is_column(dist := common_dist(fit)) and not dist.circular for fit in fits.values()):
-        return None
-    is_life = any(is_life_data(getattr(fit, "censoring", None)) for fit in fits.values())
-    share, name = (B10, "B10 life") if is_life else (0.5, "median")
-    values = {key: float(fit.dist.quantile(share)) for key, fit in fits.items()}
-    if not np.isfinite(list(values.values())).all() or any(
-        getattr(fit, "reach", WHOLE).is_far(share) for fit in fits.values()
-    ):
-        return None
-    low, high = (pick(values, key=values.__getitem__) for pick in (min, max))
-    gap = values[high] - values[low]
-    ends = (f"{rounded(values[key], gap / 10)} for {key_words(key)}" for key in (low, high))
-    return f"The {name} runs from {' to '.join(ends)}" if gap else None
-
-
-def of_groups(groups: Any, level: float) -> Findings:
-    headline = groups.heading
-    details = groups.table_parts(_MOST_GROUPS)[1:]
-    found = Findings(groups.headline, [f"{headline}."] * (groups.headline != headline), details=details)
-    if spread := _range_of_groups(groups):
-        finding = groups.comparison and groups.comparison.finding
-        found = Findings(spread, [f"{headline}. {finding or 'Chance alone makes estimates differ'}."], details=details)
-    if not groups.failed:
-        return found
-    return found._replace(parts=[*found.parts, f"These could not be fitted: {some(groups.failed)}."], tone="caution")
 
 
 def of_stream(stream: Any, level: float) -> Findings:

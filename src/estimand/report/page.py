@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from estimand.errors import DataError, NotSavedError
-from estimand.report.effects import is_life_data
 from estimand.report.files import PathLike, write_atomically
 from estimand.report.findings import findings, opening
+from estimand.report.lives import is_life_data
 from estimand.report.plots import pictures
 from estimand.report.plots.bands import LEVEL
 from estimand.report.plots.rendering import as_svg
@@ -32,8 +32,8 @@ _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
 _MOST_MARKS = 1500
 _MOST_PARAMETERS = 4
-# Beside the first.
-_MOST_COLUMNS = 7
+# Of a table: those beside its keys, and the keys.
+_MOST_COLUMNS, _MOST_KEYS = 7, 3
 # Of the groups. A picture takes a tenth of a second, and some tens of kilobytes.
 _MOST_SECTIONS, _MOST_PICTURED = 60, 30
 
@@ -78,7 +78,7 @@ class Section(NamedTuple):
 
 def _drawings(result: Any) -> Iterator[tuple[str | None, Callable[..., Any]]]:
     first = next(iter(result.values()), None) if isinstance(result, Mapping) else result
-    is_life = is_life_data(getattr(getattr(first, "best", first), "censoring", None))
+    is_life = is_life_data(getattr(first, "best", first))
     is_alone = isinstance(result, Ranking) and len(result) == 1 and getattr(result.best, "ranking", None) is None
     leading = ("probability", "curve") if is_life else ("curve",)
     for kind, draw in sorted(pictures(result).items(), key=lambda own: (*leading, own[0]).index(own[0])):
@@ -109,10 +109,14 @@ def _pictures(result: Any, options: dict[str, Any]) -> Iterator[Picture]:
 
 
 def _narrowed(table: Table) -> Iterator[Table]:
-    """Paper cannot scroll, so a wide table goes on below, with its first column again."""
-    others = np.arange(1, len(table.columns))
+    """Paper cannot scroll, so a wide table goes on below, with the columns that tell its rows apart again."""
+    if len(table.columns) <= 1 + _MOST_COLUMNS:
+        yield table
+        return
+    distinct = (n for n in range(1, _MOST_KEYS + 1) if len({repr(row[:n]) for row in table.rows}) == len(table.rows))
+    others = np.arange(n_keys := next(distinct, 1), len(table.columns))
     for places in np.array_split(others, max(math.ceil(len(others) / _MOST_COLUMNS), 1)):
-        columns, *rows = ([row[place] for place in (0, *places)] for row in (table.columns, *table.rows))
+        columns, *rows = ([row[place] for place in (*range(n_keys), *places)] for row in (table.columns, *table.rows))
         yield Table(columns, rows)
 
 

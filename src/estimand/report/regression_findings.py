@@ -1,6 +1,6 @@
 """What the report of a model with covariates says first."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +10,10 @@ from estimand.data.design import INTERCEPT
 from estimand.errors import DataError, EstimationError, NotSavedError
 from estimand.methods.curves.result import Curve
 from estimand.methods.regression.result import Regression
-from estimand.report.effects import Effect, effects, intercept_words, is_life_data
+from estimand.report.effects import Effect, effects, intercept_words, response_name, response_scale
 from estimand.report.expectations import B10, b10_words, percent
 from estimand.report.findings import Findings, credible_words, intervals_line, of_posterior, posterior_centres
+from estimand.report.lives import is_life_data
 from estimand.report.phrases import MOST_NAMED, rounded, some
 from estimand.report.plots.covariates import Explanatory, band_method, can_be_varied
 from estimand.results.intervals import critical
@@ -25,18 +26,31 @@ _STRICTER = 50
 
 def _b10(fit: Any, level: float) -> list[Part]:
     with suppress(DataError, EstimationError, NotSavedError):
-        if is_life_data(fit.censoring) and can_be_varied(fit) and not fit.solution.response.is_pilot:
+        if (
+            is_life_data(fit)
+            and (scale := response_scale(fit))
+            and can_be_varied(fit)
+            and not fit.solution.response.is_pilot
+        ):
+            column, base = scale
             table = Explanatory(fit)
             fitted = table.at(setting := table.settings(None)[0])
             found = fitted.estimate(lambda d: d.quantile(B10), level, band_method(fitted))
-            return [f"At {table.words(setting)}, the {b10_words(found, table.response_name)}: a tenth fail by then."]
+            numbers = np.ravel([found.value, found.low, found.high])
+            value, low, high = (np.exp(base * numbers) if base else numbers).tolist()
+            words = b10_words(value, low, high, fit.column or column)
+            return [f"At {table.words(setting)}, the {words}: a tenth fail by then."]
     return []
+
+
+def _any_of(names: Collection[str]) -> str:
+    return "any of " * (len(names) > 1) + some(names)
 
 
 def of_coefficients(
     fit: Any, values: Mapping[str, Any], ends: Mapping[str, Any], cov: Any, level: float, more: Iterable[Effect] = ()
 ) -> Findings:
-    found, response = [*effects(fit, values, ends, cov, level), *more], fit.inputs.value_name
+    found, response = [*effects(fit, values, ends, cov, level), *more], response_name(fit)
     if not found:
         if INTERCEPT in ends:
             return Findings(intercept_words(fit, values[INTERCEPT], ends[INTERCEPT]), [])
@@ -46,7 +60,7 @@ def of_coefficients(
     unclear = dict.fromkeys(name for own in found for name in own.columns if name not in linked)
     if not clear:
         caveat = f"That is judged by {percent(level)} intervals, and does not prove that there is none."
-        return Findings(f"The data shows no clear link between {response} and {some(unclear)}", [caveat])
+        return Findings(f"The data shows no clear link between {response} and {_any_of(unclear)}", [caveat])
     headline, *others = dict.fromkeys(own.sentence for own in clear)
     parts: list[Part] = [f"{sentence}." for sentence in others[: MOST_NAMED - 1]]
     parts += [f"The table has {len(others) - len(parts)} more clear links."] * (len(others) > len(parts))
@@ -60,6 +74,24 @@ def of_regression(fit: Any, level: float, more: Iterable[Effect] = ()) -> Findin
     return Findings(
         found.headline, [*_b10(fit, level), *found.parts, *fit.doubts], "caution" if fit.doubts else "plain"
     )
+
+
+def links_in_groups(fits: Mapping[Any, Any], level: float) -> str | None:
+    """The column with which the most groups have a clear link."""
+    if not all(isinstance(fit, Regression) and not isinstance(fit, Curve) for fit in fits.values()):
+        return None
+    linked: dict[str, set[Any]] = {}
+    for key, fit in fits.items():
+        for own in effects(fit, fit.coef, fit.confint(level), fit.cov, level):
+            for column in own.columns:
+                linked.setdefault(column, set()).update([key] * bool(own.is_clear))
+    if not linked:
+        return None
+    column = max(linked, key=lambda own: len(linked[own]))
+    response, number = response_name(next(iter(fits.values()))), len(linked[column])
+    if not number:
+        return f"No group shows a clear link between {response} and {_any_of(linked)}"
+    return f"There is a clear link between {response} and {column} in {number} of the {len(fits)} groups"
 
 
 def of_conditional(posterior: Any, level: float) -> Findings:

@@ -11,6 +11,7 @@ from estimand.data.files import cells
 from estimand.data.files.dates import DAY, ORDERS, moment
 from estimand.data.files.options import FileError, Options
 from estimand.data.files.table import FileColumn, FileTable
+from estimand.data.quantities import Lives
 from estimand.data.status import code_of, meanings
 from estimand.numerics.types import Array
 
@@ -27,6 +28,9 @@ UNITS = {
 _UNKNOWN = (np.nan,) * 3
 # Databases write a date in the year 9999 for "not yet".
 _NEVER = datetime.date(9999, 1, 1).toordinal()
+# What spreadsheets and databases show for a date of zero.
+_ZERO_DATES = [1, *(datetime.date(1900, 1, 1).toordinal() - days for days in range(3))]
+_NOT_KNOWN = ("?", "missing")
 # So many dates, none after the 12th of a month, are no accident.
 _FEWEST_SUSPICIOUS = 6
 
@@ -50,6 +54,8 @@ class _Dates:
         blank = [code_of(text) for text in self.texts]
         running = {code for code, meaning in meanings(blank).items() if meaning == "censored"}
         are_blank = [table.is_missing(text) or code in running for text, code in zip(self.texts, blank, strict=True)]
+        # Nobody knows when such a unit ended, so it cannot count as running.
+        self.are_unknown = np.array([*(text.lower() in _NOT_KNOWN for text in self.texts), False])[self.places]
         self.readings = {
             order: [
                 _UNKNOWN if is_blank else moment(text, order)
@@ -114,22 +120,22 @@ class DatedTable(FileTable):
         super().__init__(path, options, [dates.start, dates.end])
         self._dates = dates
 
-    def _is_duration(self, name: str | None) -> bool:
+    def is_duration(self, name: str | None) -> bool:
         return name is None or cells.name_key(name) == self._dates.unit
 
     def matches(self, name: str) -> list[int]:
-        return [len(self.names)] if self._is_duration(name) else super().matches(name)
+        return [len(self.names)] if self.is_duration(name) else super().matches(name)
 
     def find(self, name: str | None) -> int:
-        if self._is_duration(name):
+        if self.is_duration(name):
             raise FileError(f"{self._dates.unit} is worked out from the dates, so it can only be what is fitted")
         return super().find(name)
 
     def name(self, name: str | None) -> str:
-        return self._dates.unit if self._is_duration(name) else super().name(name)
+        return Lives(self._dates.unit) if self.is_duration(name) else super().name(name)
 
     def column(self, name: str | None, *, dated_times: bool = False) -> FileColumn:
-        if not self._is_duration(name):
+        if not self.is_duration(name):
             return super().column(name, dated_times=dated_times)
         try:
             return FileColumn("numbers", self._durations())
@@ -155,14 +161,23 @@ class DatedTable(FileTable):
         _refuse_half_converted(columns)
         start, end, as_of = first.moments(orders[0]), last.moments(orders[0]), self._as_of(columns, orders[0])
         is_running = np.isnan(end[0]) & ~np.isnan(start[0])
+        _refuse_first(
+            is_running & last.are_unknown,
+            lambda row: f"{last.on(row)} is not known; write the date, or a blank for a unit that is still running",
+        )
+        _refuse_first(
+            np.isin(start[0], _ZERO_DATES),
+            lambda row: f"{first.on(row)} is how a date of zero is shown; correct it, or leave it blank",
+        )
         advice = "give --as-of, with the date up to which the records are complete"
         _refuse_first(
             is_running & np.isnan(as_of[0]), lambda _: f"{last.name} is blank, as for a unit still running; {advice}"
         )
         if not columns[2:]:
-            _refuse_first(
-                end[0] > as_of[0], lambda row: f"{last.on(row)} is after {dates.as_of}; correct it, or {advice}"
-            )
+            # A date such as 2099-12-31 stands for "not yet". It is already tomorrow somewhere.
+            latest = as_of[0] if dates.as_of else datetime.date.today().toordinal() + 1
+            problem = f"is after {dates.as_of or 'today'}; correct it, or {advice}"
+            _refuse_first(end[0] > latest, lambda row: f"{last.on(row)} {problem}")
         days, time, zone = np.where(is_running, as_of, end) - start
         has_times = ~np.isnan(time)
         clock = np.nan_to_num(np.where(is_running, as_of[1], end[1])) - np.nan_to_num(start[1])

@@ -18,6 +18,7 @@ from estimand.data.files.digests import text_digests
 from estimand.data.files.kinds import Kind, column_kind
 from estimand.data.files.load import SAMPLED_COLUMNS, as_text, as_written, read_cells
 from estimand.data.files.options import CellError, FileError, Options
+from estimand.data.quantities import with_limits
 from estimand.data.status import code_of, meanings
 from estimand.numerics.types import Array
 
@@ -93,6 +94,10 @@ class FileTable:
         """Of the first so many rows, as the first release's streams recorded them."""
         return text_digests(self._cells, lengths)
 
+    def first_cells(self) -> Iterator[tuple[str, list[str]]]:
+        """The name and the first cells of each of the first columns."""
+        return ((name, self._cells.first_cells(index)) for index, name in enumerate(self.names[:SAMPLED_COLUMNS]))
+
     def matches(self, name: str) -> list[int]:
         """The columns of that name: spelled exactly so, or else in any letter case."""
         exact = [index for index, own in enumerate(self.names) if own == name]
@@ -165,7 +170,9 @@ class FileTable:
         sides = [("below", np.isneginf(lower) & np.isfinite(upper)), ("above", np.isposinf(upper) & np.isfinite(lower))]
         counts = " and ".join(f"{rows.sum():,} {side} a limit" for side, rows in sides if rows.any())
         self.note(f"Read cells of {self.names[index]} such as {next(iter(limits))} as censored: {counts}.")
-        return Censored(lower, upper)
+        censored = Censored(lower, upper)
+        censored.name = with_limits(self.names[index])
+        return censored
 
     def _detection_limits(self, rows: Array) -> Any:
         name = self._options.detection_limit or ""

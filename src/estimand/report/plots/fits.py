@@ -10,6 +10,7 @@ from scipy import special
 from estimand.data.cells import spaced_ranks
 from estimand.data.censoring import Censoring, censored_sides, censoring_of
 from estimand.data.observed import Observed, observed
+from estimand.data.quantities import LabReadings
 from estimand.data.sample import Sample
 from estimand.families.categorical import Categorical
 from estimand.families.family import Family
@@ -54,6 +55,8 @@ def scene_with(fits: Mapping[str, Seen], sample: Sample | None, step: float | No
         return Scene(fits, None, step, column)
     support = next(iter(fits.values())).dist.support
     counts = censoring_of(sample, support.low, support.whole)
+    if counts and isinstance(column, LabReadings):
+        counts = counts._replace(are_times=False)
     censored = _censored_rows(sample, counts, support.low) if counts else []
     return Scene(fits, _observed(sample), step, column, counts, censored).without_remote_ends()
 

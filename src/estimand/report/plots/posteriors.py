@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from estimand.bayes.credible import quantiles_of
+from estimand.bayes.reading import as_rows, read_batch
 from estimand.families.constraints import real
 from estimand.families.family import Family
 from estimand.model.priors import cut_prior
 from estimand.numerics.seeds import own_rng
+from estimand.report.lives import is_life_data
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.bands import intervals_of
 from estimand.report.plots.checks import replicates
-from estimand.report.plots.fits import of_scene
+from estimand.report.plots.fits import of_scene, scene_with
 from estimand.report.plots.parts import by_parameter, legend, named_rows, panels, whiskers
+from estimand.report.plots.probability import probability
 from estimand.report.plots.scene import Scene, Seen
 from estimand.results.shown_level import level_words, shown_level
 
 _MOST_ROWS, _MOST_DRAWN_GROUPS = 30, 3000
-_PICTURED_REPLICATES = 40
+_PICTURED_REPLICATES, _DRAWS_FOR_MEDIANS = 40, 2000
 _VIEW = np.array([0.001, 0.995])
 
 
@@ -103,6 +107,19 @@ def _predictive(posterior: Any, ax: Any = None) -> Any:
     return label(draw(ax), title="A new observation")
 
 
+def _of_lives(posterior: Any) -> Scene:
+    """The distribution at the parameters' medians, with its credible band."""
+    medians = {name: np.median(draws) for name, draws in posterior.sample(_DRAWS_FOR_MEDIANS, seed=0).items()}
+    dist = posterior.model.filled(medians)
+    sample = read_batch(posterior.family, as_rows(posterior.data[0]), posterior.data[1])[1] if posterior.data else None
+    # Rows that each have a window of their own are not drawn.
+    if sample is not None and sample.source.has_row_windows:
+        sample = None
+    window, step = (None, None) if sample is None else (sample.source.window, sample.resolution)
+    seen = Seen(dist, window, partial(intervals_of, posterior, "central"), "credible")
+    return scene_with({type(dist).__name__: seen}, sample, step, posterior.column)
+
+
 def _among_replicates(posterior: Any, ax: Any = None) -> Any:
     return replicates(posterior.check(statistic=np.mean, replicates=_PICTURED_REPLICATES), ax)
 
@@ -112,6 +129,8 @@ def of_posterior(posterior: Any) -> dict[str, Picture]:
     is_column = isinstance(posterior.model, Family)
     if is_column and not (posterior.has_covariates or any(map(np.ndim, posterior.family.held.values()))):
         found["predictive"] = partial(_predictive, posterior)
+        if is_life_data(posterior) and not any(np.ndim(own.mean) for own in posterior.params.values()):
+            found["probability"] = partial(probability, {"": _of_lives(posterior)})
     if is_column and (not posterior.lacks_data if posterior.has_covariates else posterior.data is not None):
         found["check"] = partial(_among_replicates, posterior)
     return found

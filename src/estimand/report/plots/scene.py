@@ -9,6 +9,7 @@ import numpy as np
 
 from estimand.data.censoring import Censoring
 from estimand.data.observed import Observed
+from estimand.data.quantities import Lives
 from estimand.numerics.types import Array
 from estimand.report.plots.axes import label
 from estimand.report.plots.parts import legend, short
@@ -44,6 +45,7 @@ class Seen:
     dist: Any
     window: tuple[float, float] | None = None
     intervals: IntervalFinder | None = None
+    interval_kind: str = "confidence"
 
     def like(self, dist: Any) -> "Seen":
         """Another distribution, recorded in the same way."""
@@ -134,7 +136,7 @@ class Scene:
 
     @property
     def is_life_test(self) -> bool:
-        return self.censoring is not None and self.censoring.is_life_test
+        return isinstance(self.column, Lives) if self.censoring is None else self.censoring.is_life_test
 
     @property
     def name(self) -> str:
@@ -167,7 +169,7 @@ class Scene:
         return next(iter(self.fits.values()))
 
     def band_name(self, level: float | None) -> str:
-        return band_name(level, next(iter(self.fits)) if len(self.fits) > 1 else None)
+        return band_name(level, next(iter(self.fits)) if len(self.fits) > 1 else None, self.best.interval_kind)
 
     def styles(self) -> list[tuple[Seen, dict[str, Any]]]:
         return [
@@ -254,8 +256,8 @@ class Scene:
         return f"{title} (values {limits})" if limits else title
 
 
-def band_name(level: float | None, of: str | None = None) -> str:
-    return f"{100 * (level or 0):g}% confidence band" + (f" of the {of}" if of else "")
+def band_name(level: float | None, of: str | None = None, kind: str = "confidence") -> str:
+    return f"{100 * (level or 0):g}% {kind} band" + (f" of the {of}" if of else "")
 
 
 def _widened(low: float, high: float) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.foreign import is_a
+from estimand.data.quantities import LabReadings, Lives
 from estimand.families.base import Distribution
 from estimand.report.registry import saved_class
 from estimand.report.saved import distributions, privacy
@@ -43,6 +44,8 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     ),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "lives": (Lives, str, Lives),
+    "readings": (LabReadings, str, LabReadings),
     "uuid": (uuid.UUID, str, uuid.UUID),
 }
 _PANDAS_LABELS = {"Interval": ("left", "right", "closed"), "Period": ("start_time", "freqstr")}
