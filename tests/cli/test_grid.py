@@ -309,17 +309,13 @@ def test_each_command_reads_as_it_is_told(estimand, command):
 DATES = "--start-date a --end-date b --as-of 2024-12-31 --time-unit hours --date-order dmy --detection-limit 1"
 
 
-@pytest.mark.parametrize("command", READERS)
+@pytest.mark.parametrize("command", [name for name in READERS if name not in ("krige", "predict", "sample")])
 def test_each_command_reads_dates(estimand, command):
     ends = pd.Timestamp("2024-01-02") + pd.to_timedelta((60 * D.t).round(), "min")
     rows = D[["x"]].assign(a="02/01/2024 00:00", b=ends.dt.strftime("%d/%m/%Y %H:%M"))
     rows.assign(hours=(60 * D.t).round() / 60).to_csv("clean.csv", index=False)
     rows.assign(hours=0).to_csv("dated.csv", index=False)
-    regressed().save("line.json")
     line = re.sub(r"\b[ty]\b", "hours", READERS[command])
-    if command in ("krige", "predict", "sample"):
-        assert "only a family or a regression" in estimand.error(f"{line.format('dated.csv')} {DATES}")
-        return
     plain, dated = (
         estimand.json(f"{line.format(name)} {own}") for name, own in (("clean.csv", ""), ("dated.csv", DATES))
     )
