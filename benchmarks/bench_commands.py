@@ -121,6 +121,15 @@ def bench_small():
     yield against("study 'Gamma(2, 1)' --estimator mle --json", "", "SciPy", STUDY, check)
 
 
+def bench_each():
+    draws = (rng.gamma, rng.lognormal, lambda a, b, n: b * rng.weibull(a, n), lambda a, b, n: rng.normal(10 * a, b, n))
+    columns = {f"c{j}": draws[j % 4](rng.uniform(1, 4), rng.uniform(0.3, 1), 1000).round(4) + 0.001 for j in range(30)}
+    pl.DataFrame(columns).write_csv(FOLDER / "sheet.csv")
+    script = f"sheet = d\nfor column in sheet: d = {{'t': column}}; exec({RANKING!r})"
+    check = in_json(lambda found: [-own["bic"] for own in found["groups"]], no_lower(0.02))
+    yield against("fit {} --each --json", "sheet.csv", "SciPy", script, check)
+
+
 def misfit(csv, bandwidth):
     at, x = np.linspace(0, 30, 100), pl.read_csv(FOLDER / csv)["t"].to_numpy()
     return np.abs(stats.norm.pdf(at[:, None], x, bandwidth).mean(axis=1) - stats.weibull_min.pdf(at, 1.5, 0, 10)).sum()
