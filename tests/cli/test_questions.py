@@ -261,3 +261,7 @@ def test_groups_and_columns_are_exported_one_by_one(estimand):
     assert (name, float(rate)) == ("Bolt", pytest.approx(1 / D.wait[D.maker == "Bolt"].mean()))
     found = estimand.json("fit d.csv t wait --each --family normal --export excel")["exports"]
     assert found["distribution of t"]["params"] == pytest.approx({"mean": D.t.mean(), "standard_dev": D.t.std(ddof=0)})
+
+
+def test_a_limit_that_is_not_a_number_is_named_as_such(estimand):
+    assert "plain numbers" in estimand.error("fit d.csv t --spec 88% 96%")

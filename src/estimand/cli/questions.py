@@ -145,7 +145,9 @@ class Questions(QuantityOptions):
             end if text.strip().lower() in _OPEN else quantity(text)
             for text, end in zip(self.spec, (-np.inf, np.inf), strict=True)
         )
-        if low is None or high is None or not (low < high and np.isfinite([low, high]).any()):
+        if low is None or high is None:
+            raise ValueError("--spec takes plain numbers in the column's unit, as in 9.5 10.5, or none 10.5")
+        if not (low < high and np.isfinite([low, high]).any()):
             raise ValueError("--spec takes the lower limit and then the upper, as in 9.5 10.5, or none 10.5")
         return low, high
 
