@@ -237,3 +237,21 @@ def test_scipy_still_tells_the_range_of_each_parameter(family, given, message):
 def test_scipy_still_tells_which_of_its_classes_are_discrete():
     assert es.from_scipy(stats.Binomial, n=5).support.whole
     assert not es.from_scipy(stats.Normal).support.whole
+
+
+def test_a_zero_comes_from_the_component_that_gives_it_a_probability():
+    mixture = es.Mixture([es.ZeroInflated(es.Gamma(2, 1), 0.2), es.Normal(0, 1)], [0.5, 0.5])
+    at_one = np.array([0.8 * stats.gamma.pdf(1, 2), stats.norm.pdf(1)])
+    assert_allclose(mixture.responsibilities([0.0, 1.0]), [[1, 0], at_one / at_one.sum()])
+    assert mixture.classify(0.0) == 0
+
+
+def test_a_categorical_quantile_forgives_the_rounding_of_a_sum():
+    assert_array_equal(es.Categorical([0.7, 0.1, 0.2]).quantile([0.7, 0.8, 0.8001]), [0, 1, 2])
+
+
+def test_a_nearest_neighbour_density_says_why_it_has_no_summaries():
+    dist = es.fit(es.KNN(), np.random.default_rng(0).normal(size=(30, 2))).dist
+    for ask in (lambda: dist.mean, lambda: dist.quantile(0.5), lambda: dist.marginal(0)):
+        with pytest.raises(TypeError, match="does not integrate to 1"):
+            ask()

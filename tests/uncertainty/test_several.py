@@ -172,3 +172,25 @@ def test_a_bound_keeps_the_level_of_an_edge():
 def test_a_ratio_to_a_mean_that_may_be_zero_has_no_ends(copies):
     fits = es.fit(es.Normal(), [-1.0, 0, 1, 2]), es.fit(es.Normal(), np.tile([10.0, 11, 12, 13], copies))
     assert ends(es.estimate(ratio, *fits)) == (-np.inf, np.inf)
+
+
+def test_a_ratio_to_a_count_of_zero_is_infinite_and_has_a_lower_end():
+    none, some = es.fit(es.Poisson(), np.zeros(10)), es.fit(es.Poisson(), [1, 2, 0, 3, 1])
+    garwood = stats.gamma.ppf(0.975, 1) / 10
+    groups = es.fit(es.Poisson(), np.zeros(20), by=np.repeat([0, 1], 10))
+    for found in (
+        none.estimate(lambda d: 1 / d.mean),
+        es.estimate(lambda d: 1 / d.mean, none),
+        groups.estimate(lambda d: 1 / d.mean)[1],
+    ):
+        assert_allclose([found.value, *ends(found)], [np.inf, 1 / garwood, np.inf])
+    found = es.estimate(lambda a, b: b.mean / a.mean, none, some)
+    inverse = es.estimate(lambda a, b: a.mean / b.mean, none, some)
+    assert_allclose([found.value, *ends(found)], [np.inf, 1 / inverse.high, np.inf], rtol=1e-4)
+
+
+def test_a_ratio_to_a_quantile_that_may_be_zero_has_no_upper_end():
+    counts = [1, 2, 0, 3, 1]
+    for fit in es.fit(es.Poisson(), counts), es.posterior(es.Poisson(es.Gamma(1, 1)), counts):
+        assert fit.estimate(lambda d: 1 / d.quantile(0.4)).high == np.inf
+    assert es.fit(es.Empirical(), [0, 0, 0, 1, 2]).estimate(lambda d: 1 / d.median).value == np.inf

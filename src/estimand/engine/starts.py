@@ -29,11 +29,8 @@ _PATH_STEPS, _MOST_PEAKS = 6, 3
 def _typical(problem: Problem) -> Family:
     """The model, with each parameter that is given row by row replaced by its average."""
     model, by_row = problem.model, problem.sample.pilot.held if problem.sample.source.held else {}
-    if not by_row:
-        return model
-    typical = object.__new__(type(model))
-    typical.set_values(model.spelling, model.given | {name: v.mean() for name, v in by_row.items()}, model.holes)
-    return typical
+    means = {name: own.mean() for name, own in by_row.items()}
+    return model.unchecked(model.given | means, model.spelling, model.holes) if means else model
 
 
 def _points(problem: Problem) -> Points:

@@ -92,9 +92,7 @@ def is_parametric(model: Any) -> TypeGuard[Family]:
 
 def with_values(model: Family, values: Mapping[str, Any]) -> Family:
     """`model` with other held values, unchecked, and the same holes."""
-    changed = object.__new__(type(model))
-    changed.set_values(model.spelling, model.given | dict(values), model.holes)
-    return changed
+    return model.unchecked(model.given | dict(values), model.spelling, model.holes)
 
 
 def supported(model: Family, rows: Rows, resolution: float | None) -> Array:

@@ -197,10 +197,10 @@ class Distribution:
         state["spelling"], state["given"], state["holes"] = spelling, values, holes
 
     @classmethod
-    def unchecked(cls, values: dict[str, Any], spelling: Spelling | None = None) -> Self:
+    def unchecked(cls, values: dict[str, Any], spelling: Spelling | None = None, holes: tuple[str, ...] = ()) -> Self:
         """A distribution from unchecked values, which may be traced expressions or stacked estimates."""
         instance = object.__new__(cls)
-        instance.set_values(spelling or cls.standard_spelling, values, ())
+        instance.set_values(spelling or cls.standard_spelling, values, holes)
         return instance
 
     _logpdf: Callable[..., Value]

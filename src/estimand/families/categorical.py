@@ -13,6 +13,9 @@ from estimand.families.base import Distribution, param, setting, shape_of, with_
 from estimand.families.constraints import Constraint, probability
 from estimand.numerics.types import Array, Seed, Value
 
+# A sum of probabilities can miss the fraction that it stands for by this share of it.
+_ROUNDING = 1e-14
+
 
 @dataclass(frozen=True)
 class Simplex(Constraint):
@@ -106,7 +109,7 @@ class Categorical(Distribution):
 
     def quantile(self, q: Any) -> Value:
         levels, probs = self._ordered("quantiles")
-        position = np.searchsorted(np.cumsum(probs), probability.coerce(q, "q"))
+        position = np.searchsorted(np.cumsum(probs), probability.coerce(q, "q") * (1 - _ROUNDING))
         return levels[np.minimum(position, len(levels) - 1)]
 
     def sample(self, size: int | tuple[int, ...] = (), seed: Seed = None) -> Value:

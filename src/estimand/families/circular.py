@@ -14,7 +14,7 @@ from estimand.numerics.expression import Expr
 from estimand.numerics.quadrature import DECAY, log_integral, log_sum
 from estimand.numerics.special import bessel_gap, log_i0e, versine
 from estimand.numerics.stencil import differenced
-from estimand.numerics.tails import both_tails
+from estimand.numerics.tails import from_smaller_tail
 from estimand.numerics.types import Array, Value
 
 _TURN = 2 * np.pi
@@ -24,6 +24,17 @@ _SERIES_BELOW = 100.0
 def nearest_turn(angle: Value, centre: Value, period: Value) -> Value:
     """The same direction within half a period of `centre`, which may be below 0 or past the period."""
     return (angle - centre + period / 2) % period + centre - period / 2
+
+
+def mean_resultant(dist: Any) -> Value:
+    """The mean of the unit vectors, as a complex number."""
+    radians = _TURN / dist.period
+    return np.exp(1j * radians * dist.mean - radians**2 * dist.variance / 2)
+
+
+def circular_moments(mean_vector: Value, period: Value) -> tuple[Value, Value]:
+    """The mean and the variance that have this `mean_resultant`."""
+    return np.angle(mean_vector) / _TURN * period % period, -2 * np.log(abs(mean_vector)) * (period / _TURN) ** 2
 
 
 def _arc_lengths(kappa: Value, start: Value, width: Value) -> tuple[Value, ...]:
@@ -105,7 +116,7 @@ class VonMises(Family):
 
     def _tails(self, x: Value) -> tuple[Value, Value]:
         below, above = self.log_between(0.0 * x, x, x), self.log_between(x, self.period, self.period - x)
-        return both_tails(np.minimum(below, above), above < below)
+        return from_smaller_tail(below, above)
 
     def probability(self, low: Any, high: Any) -> Value:
         """The probability of the arc from `low` forwards to `high`, which may pass through zero."""

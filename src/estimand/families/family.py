@@ -16,7 +16,7 @@ from estimand.families.limit import Limit as Limit
 from estimand.numerics.expression import where
 from estimand.numerics.floats import quiet
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
-from estimand.numerics.tails import both_tails
+from estimand.numerics.tails import from_smaller_tail
 from estimand.numerics.types import Array, Seed, Value
 
 if TYPE_CHECKING:
@@ -32,8 +32,6 @@ _TINY = np.finfo(float).tiny
 _GAUSS_NODE = 3**-0.5
 # Log odds: up to the first, 1 - p keeps thirteen digits of p. Beyond the second, a quantile's formula is not asked.
 _ROUNDED_ODDS, _LAST_ODDS = 7.0, 14.0
-# Beyond this cumulative hazard the logarithms of density and sf cancel, and the hazard is its slope over such a step.
-_LONG_HAZARD, _HAZARD_STEP = 1e6, 1e-5
 
 
 def checked_probabilities(p: Array, method: str) -> Array:
@@ -404,16 +402,7 @@ class Family(Fittable):
         return bulk.evaluate(self, type(self)._checked_isf, self._argument(p, "p"), costly=True)
 
     def _hazard_anywhere(self, x: Array) -> Value:
-        whole, log_density = self.support.whole, self.logpdf_anywhere(x)
-        log_reached = self._log_tail(x - 1 if whole else self.just_below(x), True)
-        hazard = np.exp(log_density - log_reached)
-        if np.any(is_remote := (log_reached < -_LONG_HAZARD) & (log_reached > -np.inf) & (log_density > -np.inf)):
-            step = _HAZARD_STEP * np.minimum(x - self.median, self._bounds()[1] - x)
-            step = np.maximum(np.rint(step), 0.5) if whole else step
-            ahead, behind = x - whole / 2 + step, x - whole / 2 - step
-            slope = -log_reached * np.log(self._log_tail(ahead, True) / self._log_tail(behind, True)) / (ahead - behind)
-            hazard = np.where(is_remote & (slope > 0), -np.expm1(-slope) if whole else slope, hazard)
-        return np.minimum(hazard, 1.0) if whole else hazard
+        return numerical.hazard(self, x)
 
     def hazard(self, x: Any) -> Value:
         """The rate of failure at `x` among those that reach it: pdf(x) / P(X >= x). It is NaN where none do."""
@@ -581,7 +570,7 @@ class RemainingLife(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         below, above = self.life.log_between(self.age, self.age + x, x), self.life.log_tails(self.age + x)[1]
         below, above = (np.minimum(tail - self._log_survival, 0.0) for tail in (below, above))
-        return both_tails(np.minimum(below, above), above < below)
+        return from_smaller_tail(below, above)
 
     def _quantile(self, q: Array) -> Array:
         # A quantile that is short beside the age has lost its digits, and is found again.

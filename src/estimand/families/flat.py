@@ -156,9 +156,8 @@ def _share_family(family: Any, index: int) -> type[Share]:
 
 def share_of(model: Flat, index: int) -> Flat:
     """The model of one component's part, with the same holes but no priors."""
-    share = object.__new__(_share_family(type(model), index))  # type: ignore[arg-type]
-    share.set_values(model.spelling, model.given | dict.fromkeys(model.holes), model.holes)
-    return share
+    share = _share_family(type(model), index)  # type: ignore[arg-type]
+    return share.unchecked(model.given | dict.fromkeys(model.holes), model.spelling, model.holes)
 
 
 def _stick_priors(prior: Any, k: int) -> dict[str, Value]:

@@ -13,6 +13,7 @@ from estimand.data.pairing import check_paired
 from estimand.families import bulk
 from estimand.families.base import Distribution, is_formula, setting
 from estimand.families.categorical import Categorical, simplex
+from estimand.families.circular import circular_moments, mean_resultant
 from estimand.families.constraints import Constraint
 from estimand.families.counts import Poisson
 from estimand.families.density.base import Nonparametric
@@ -271,8 +272,11 @@ class Mixture(BaseMixture, Family):
     def _logpdf(self, x: Value) -> Value:
         return self._mix(self.component_logpdf(part, x) for part in self.components)
 
+    def _logs_anywhere(self, x: Array) -> Iterable[Value]:
+        return (self._beside_mass(part, x, part.logpdf_anywhere(x)) for part in self.components)
+
     def logpdf_anywhere(self, x: Array) -> Value:
-        return self._mix(self._beside_mass(part, x, part.logpdf_anywhere(x)) for part in self.components)
+        return self._mix(self._logs_anywhere(x))
 
     def log_tails(self, x: Value) -> tuple[Value, Value]:
         below, above = map(self._mix, zip(*(part.log_tails(x) for part in self.components), strict=True))
@@ -288,7 +292,7 @@ class Mixture(BaseMixture, Family):
     @np.errstate(all="ignore")
     def _from_joint(self, formula: Callable[[Array], Array], x: Any, *shape: int, dtype: Any = float) -> Value:
         def of(x: Array) -> Array:
-            logs = [np.log(w) + part.logpdf_anywhere(x) for w, part in zip(self.weights, self.components, strict=True)]
+            logs = [np.log(w) + own for w, own in zip(self.weights, self._logs_anywhere(x), strict=True)]
             return formula(np.array(np.broadcast_arrays(*logs)) + 0 * x)
 
         self.require_complete()
@@ -322,18 +326,17 @@ class Mixture(BaseMixture, Family):
         return sum(w * value for w, value in zip(self.weights, values, strict=True) if np.any(w))
 
     @cached_property
-    def _resultant(self) -> complex:
-        radians = 2 * np.pi / self.components[0].period
-        return self._average(np.exp(1j * radians * p.mean - radians**2 * p.variance / 2) for p in self.components)
+    def _circular_moments(self) -> tuple[Value, Value]:
+        return circular_moments(self._average(map(mean_resultant, self.components)), self.period)
 
     def _mean(self) -> Value:
         if self.period:
-            return np.angle(self._resultant) / (2 * np.pi) * self.period % self.period
+            return self._circular_moments[0]
         return self._average(part.mean for part in self.components)
 
     def _variance(self) -> Value:
         if self.period:
-            return -2 * np.log(abs(self._resultant)) * (self.period / (2 * np.pi)) ** 2
+            return self._circular_moments[1]
         spread = self._average(part.variance + (part.mean - self.mean) ** 2 for part in self.components)
         return np.where(np.isinf(self.mean), np.inf, spread)
 

@@ -14,7 +14,7 @@ from estimand.numerics.quadrature import DensityTable, NotADensityError, log_sum
 from estimand.numerics.roots import first_whole, solve_increasing
 from estimand.numerics.special import log1mexp
 from estimand.numerics.stencil import differenced, probe_length
-from estimand.numerics.tails import both_tails
+from estimand.numerics.tails import both_tails, from_smaller_tail
 from estimand.numerics.types import Array, Value
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _MOST_COUNTS = 1 << 22
 # How many members at a time try the panels of another.
 _SHARING_PANELS = 128
 _MOST_SUMMED = 2048
+# Beyond this cumulative hazard the logarithms of density and sf cancel, and the hazard is its slope over such a step.
+_LONG_HAZARD, _HAZARD_STEP = 1e6, 1e-5
 
 
 class _ContinuousTable:
@@ -83,7 +85,7 @@ class _CountTable:
     def tails(self, x: Array) -> tuple[Array, Array]:
         index = np.clip(np.nan_to_num(x - self._x[0]), 0, len(self._x) - 1).astype(int)
         below, above = self._below[index], self._above[index]
-        return both_tails(np.minimum(below, above), above < below)
+        return from_smaller_tail(below, above)
 
     def rough_quantile(self, log_odds: Array) -> Array:
         return self._x[np.minimum(np.searchsorted(self._below - self._above, log_odds), len(self._x) - 1)]
@@ -176,7 +178,7 @@ def _summed_tails(dist: "Family", x: Value) -> tuple[Value, Value]:
         return below, log1mexp(below)
     above = np.logaddexp.accumulate(np.r_[np.full_like(logs[:1], -np.inf), logs[:0:-1]])[::-1]
     above = np.take_along_axis(above, index, 0)[0]
-    return both_tails(np.minimum(below, above), above < below)
+    return from_smaller_tail(below, above)
 
 
 def _stacked_tails(dist: "Family", x: Value) -> Array:
@@ -277,6 +279,8 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact
     if dist.has_mass_at_zero:
         # The search closes in on a jump without reaching it.
         found[np.abs(found) < np.finfo(float).tiny] = 0.0
+    if dist.has_mass_at_infinity:
+        found[found > REMOTEST] = np.inf
     return found.reshape(np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)))
 
 
@@ -293,6 +297,19 @@ def edge_logpdf(dist: "Family", x: Array, low: Value) -> Array:
     nudge = np.where(x == 0, 1e-200, 4 * np.spacing(np.abs(x)))
     near, further = dist._logpdf(x + inward * nudge), dist._logpdf(x + inward * 16 * nudge)
     return np.where(np.abs(near - further) < 1e-9, near, np.where(near > further, np.inf, -np.inf))
+
+
+def hazard(dist: "Family", x: Array) -> Value:
+    whole, log_density = dist.support.whole, dist.logpdf_anywhere(x)
+    log_reached = dist._log_tail(x - 1 if whole else dist.just_below(x), True)
+    rate = np.exp(log_density - log_reached)
+    if np.any(is_remote := (log_reached < -_LONG_HAZARD) & (log_reached > -np.inf) & (log_density > -np.inf)):
+        step = _HAZARD_STEP * np.minimum(x - dist.median, dist._bounds()[1] - x)
+        step = np.maximum(np.rint(step), 0.5) if whole else step
+        ahead, behind = x - whole / 2 + step, x - whole / 2 - step
+        slope = -log_reached * np.log(dist._log_tail(ahead, True) / dist._log_tail(behind, True)) / (ahead - behind)
+        rate = np.where(is_remote & (slope > 0), -np.expm1(-slope) if whole else slope, rate)
+    return np.minimum(rate, 1.0) if whole else rate
 
 
 def as_scipy(dist: "Family", stats: Any) -> Any:

@@ -8,11 +8,12 @@ from scipy import special
 
 from estimand.data.fold import BLOCK, spans
 from estimand.families.base import setting
+from estimand.families.circular import circular_moments, mean_resultant
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.expression import Expr
 from estimand.numerics.quadrature import log_sum
-from estimand.numerics.tails import both_tails
+from estimand.numerics.tails import both_tails, from_smaller_tail
 from estimand.numerics.types import Array, Value
 
 # A tail's rate of decay and its power are known only to about these, so a moment that near diverging is infinite.
@@ -154,7 +155,8 @@ class Averaged(Family):
 
     def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         super().set_values(spelling, values, holes)
-        self.__dict__.update(support=self.members.stacked.support, circular=self.members.stacked.circular)
+        shared = "support", "circular", "has_mass_at_zero", "has_mass_at_infinity"
+        vars(self).update({name: getattr(self.members.stacked, name) for name in shared})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Averaged) and self.members is other.members
@@ -181,7 +183,15 @@ class Averaged(Family):
     def _tails(self, x: Value) -> tuple[Value, Value]:
         below = self._average(lambda x: self.members.stacked.log_tails(x)[0], x)
         above = self._average(lambda x: self.members.stacked.log_tails(x)[1], x)
-        return both_tails(np.minimum(below, above), above < below)
+        return from_smaller_tail(below, above)
+
+    def probability(self, low: Any, high: Any) -> Value:
+        """P(low <= X <= high). On a circle, the arc may pass through zero."""
+        if not self.circular:
+            return super().probability(low, high)
+        stacked, logs = self.members
+        low, high = np.broadcast_arrays(low, high)
+        return (np.exp(logs) @ stacked.probability(low.ravel(), high.ravel())).reshape(low.shape)[()]
 
     def _picked(self, rows: Any) -> Family:
         return self.members.stacked.member_at((len(self.members.log_weights), 1), (rows, 0))
@@ -193,12 +203,9 @@ class Averaged(Family):
         weights = np.exp(self.members.log_weights)
         return self._picked(rng.choice(len(weights), size, p=weights)).sample((), rng)
 
-    def _resultant(self) -> tuple[Value, Value]:
-        """On a circle: the mean of the unit vectors as a complex number, and the radians in a unit."""
-        stacked = self.members.stacked
-        radians = 2 * np.pi / stacked.period
-        logs = self.members.log_weights[:, None] + 1j * radians * stacked.mean - radians**2 * stacked.variance / 2
-        return np.exp(logs).sum(), radians
+    def _circular_moments(self) -> tuple[Value, Value]:
+        stacked, logs = self.members
+        return circular_moments(np.sum(np.exp(logs)[:, None] * mean_resultant(stacked)), stacked.period)
 
     def _moment(self, values: Value) -> Value:
         """An expectation, which diverges if much of it comes from the members that have next to no weight."""
@@ -212,15 +219,13 @@ class Averaged(Family):
 
     def _mean(self) -> Value:
         if self.circular:
-            resultant, radians = self._resultant()
-            return np.angle(resultant) % (2 * np.pi) / radians
+            return self._circular_moments()[0]
         return self._moment(self.members.stacked.mean)
 
     def _variance(self) -> Value:
         stacked = self.members.stacked
         if self.circular:
-            resultant, radians = self._resultant()
-            return -2 * np.log(abs(resultant)) / radians**2
+            return self._circular_moments()[1]
         return self._moment(stacked.variance + (stacked.mean - self.mean) ** 2) if np.isfinite(self.mean) else np.inf
 
     def __format__(self, digits: str) -> str:

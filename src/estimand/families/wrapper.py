@@ -27,16 +27,11 @@ def ordinary(family: type[Family], place: float = 0.5) -> Family:
     return family.unchecked(values | {name: np.float64(1.0 if own is None else own) for name, own in defaults.items()})
 
 
-def _with_values(slot: Slot, values: Mapping[str, Any], holes: Iterable[str]) -> Family:
-    part = object.__new__(slot.family)
-    part.set_values(slot.spelling, dict(values), tuple(holes))
-    return part
-
-
 def blank(slot: Slot) -> Family:
     """A part with all its parameters left out."""
+    holes = tuple(slot.spelling.constraints)
     defaults = {name: slot.family.declared[name].default for name in slot.family.setting_names}
-    return _with_values(slot, dict.fromkeys(slot.spelling.constraints) | defaults, slot.spelling.constraints)
+    return slot.family.unchecked(dict.fromkeys(holes) | defaults, slot.spelling, holes)
 
 
 def _way_back(of_part: Callable[[Any], Any], index: int, slot: Slot, limit: "Wrapper") -> tuple[str, Value, Value]:
@@ -184,7 +179,7 @@ class Wrapper(Family):
             values = {name: self.given[slot.flat(name)] for name in slot.names}
             values |= {name: slot.family.declared[name].default for name, own in slot.bound if own in self.holes}
             holes = [name for name in slot.spelling.constraints if slot.flat(name) in self.holes]
-            found.append(_with_values(slot, values, holes))
+            found.append(slot.family.unchecked(values, slot.spelling, tuple(holes)))
         return tuple(found)
 
     @cached_property

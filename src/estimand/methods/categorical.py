@@ -19,7 +19,7 @@ from estimand.model.chart import Chart
 from estimand.model.transforms import Shares
 from estimand.numerics.solution import Taylor
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Estimator, Fit
+from estimand.results.fit import Estimator, Fit, check_maximum_likelihood
 from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.nested import ratio_test
 from estimand.results.result import Measured, Part, Table, Test, count
@@ -187,8 +187,7 @@ class CategoricalFit(Fit[Categorical]):
     def nested_test(self, restricted: Any, **options: Any) -> Test:
         if not isinstance(restricted, CategoricalFit) or not np.array_equal(restricted.counts, self.counts):
             raise ValueError("a likelihood-ratio test needs two fits of the same data, with the same levels")
-        if self.model.priors:
-            raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+        check_maximum_likelihood(restricted, self)
         expected = self.n * restricted.dist.probs
 
         def simulate(count: int, rng: np.random.Generator) -> Iterator[Array]:

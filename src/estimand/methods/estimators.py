@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +51,6 @@ class OtherFit(Fit):
     @property
     def _interval_source(self) -> FamilyFit:
         return self.by_likelihood
-
-    def check_testable(self) -> NoReturn:
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
 
     def _parts(self) -> list[Part]:
         return [self._title(), self._estimate_table(), *self._closing_parts()]

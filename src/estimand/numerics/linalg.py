@@ -10,6 +10,8 @@ from estimand.numerics.types import Array, Value
 
 # The share of a variable's variance that the others leave unexplained, below which it is mere rounding.
 SINGULAR = 1e-13
+# A direction with less than this share of a unit variance is one in which some estimates are tied together.
+TIED = 1e-10
 
 
 class SingularError(ValueError):
@@ -37,6 +39,16 @@ def solved(matrices: Array, targets: Array) -> Array:
         is_singular = (np.linalg.slogdet(matrices)[0] == 0)[..., None, None]
         regular = np.where(is_singular, np.eye(matrices.shape[-1]), matrices)
         return np.where(is_singular, np.nan, np.linalg.solve(regular, targets))
+
+
+def uncorrelated_steps(cov: Array, errors: Array, least: float = -np.inf) -> Array:
+    """Rows of one standard error along the principal axes of the correlations, with a variance above `least`.
+
+    `errors` are the roots of the diagonal. Where one is zero, that variable does not move.
+    """
+    scale = np.where(errors > 0, errors, np.inf)
+    variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
+    return (directions * np.sqrt(np.abs(variances)))[:, variances > least].T * errors
 
 
 def _cholesky(matrix: Array) -> Array:

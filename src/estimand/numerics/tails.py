@@ -39,6 +39,11 @@ def both_tails(log_tail: Value, is_upper: Value) -> tuple[Value, Value]:
     return where(is_upper, other, log_tail), where(is_upper, log_tail, other)
 
 
+def from_smaller_tail(below: Value, above: Value) -> tuple[Value, Value]:
+    """Both log tails from the smaller of these, since the larger has lost the digits that it keeps."""
+    return both_tails(np.minimum(below, above), above < below)
+
+
 def tail_at_hazard(hazard: Value, upper: bool) -> Value:
     """The sf or the cdf, from the cumulative hazard."""
     return np.exp(-hazard) if upper else -np.expm1(-hazard)

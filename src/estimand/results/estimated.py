@@ -12,6 +12,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity
+from estimand.results.division import dividing_by_zero
 from estimand.results.interval_search import IntervalSearch, entry_of
 from estimand.results.intervals import (
     BY_LIKELIHOOD,
@@ -151,6 +152,7 @@ class Estimated(IntervalSearch, Result):
             replicates: As for `confint`.
             seed: As for `confint`.
         """
+        function = dividing_by_zero(function)
         stage, question = self._stage_for(function, method)
         if stage is not self:
             return stage.estimate(question, level, method, side=side, scale=scale, replicates=replicates, seed=seed)

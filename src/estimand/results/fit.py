@@ -22,7 +22,17 @@ from estimand.results.delta import Quantity
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import means_the_same
 from estimand.results.reach import WHOLE, Reach, reach_of
-from estimand.results.result import Heading, Measured, Part, Question, Table, Test, count, observations, weighting_parts
+from estimand.results.result import (
+    Heading,
+    Measured,
+    Part,
+    Question,
+    Table,
+    Test,
+    missing_parts,
+    observations,
+    weighting_parts,
+)
 from estimand.results.sandwich import Sandwich, WeightedRows
 from estimand.results.shown_level import end_headings
 from estimand.results.surface import Surface
@@ -314,13 +324,19 @@ class Fit(Estimated, Generic[Fitted_co]):
 
     def check_testable(self) -> None:
         """Refuse if this fit can be on neither side of a likelihood-ratio test."""
+        if self.estimator is not Estimator.POSTERIOR_MODE:  # each kind of test says which priors it allows
+            check_maximum_likelihood(self)
 
     def _scores_in_words(self) -> str:
         return f"log-likelihood {self.loglik:.3f}, AIC {self.aic:.2f}, AICc {self.aicc:.2f}, BIC {self.bic:.2f}"
 
     def _closing_parts(self) -> list[Part]:
-        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
-        return [self._scores_in_words(), *weighting_parts(self.n, self.weighting), *missing, *self.notes]
+        return [
+            self._scores_in_words(),
+            *weighting_parts(self.n, self.weighting),
+            *missing_parts(self.n_missing),
+            *self.notes,
+        ]
 
     def nested_test(self, restricted: Any, **options: Any) -> Test:
         """`es.lr_test` against a fit of the same kind."""
@@ -355,3 +371,8 @@ class Fit(Estimated, Generic[Fitted_co]):
             elif np.ndim(value) == 0:
                 rows.append([f"{name} (given)", value, *[None] * (1 + len(ends))])
         return Table(["parameter", "estimate", "stderr", *ends], rows)
+
+
+def check_maximum_likelihood(*fits: Fit[Any]) -> None:
+    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in fits):
+        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")

@@ -36,14 +36,20 @@ def own_turn(dist: Family, rows: Rows, lattice: Lattice | None) -> tuple[Value, 
     return start, start + dist.support_ends()[1]
 
 
-def log_tails_within(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
+def tails_within(member: Family, x: Array, window: tuple[Value, Value] | None) -> tuple[Array, Array]:
+    """The log cdf and the log sf, given that the value is within a window."""
     if window is None:
-        return dist.log_tails(x)
-    low, high = closed(dist, *window)
-    x = np.clip(x, low, high)
-    total = dist.log_between(low, high, high - low)
-    below, above = dist.log_between(low, x, x - low), dist.log_between(x, high, high - x)
-    return np.where(x > low, below - total, -np.inf), np.where(x < high, above - total, -np.inf)
+        return member.log_tails(x)
+    (floor, ceiling), x = window, np.clip(x, *window)
+    below, above, within = (
+        np.where(a < b, member.log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
+    )
+    return below - within, above - within
+
+
+def log_tails_within(dist: Family, x: Array, window: tuple[Value, Value] | None) -> _Tails:
+    """For a window that includes its lower end."""
+    return tails_within(dist, x, window and closed(dist, *window))
 
 
 def _circular_tails(dist: Family, low: Array, high: Array, cut: Value) -> tuple[_Tails, _Tails]:

@@ -12,7 +12,7 @@ from estimand.families.family import Family
 from estimand.model.support import has_mass_at_zero
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Estimator, Fit
+from estimand.results.fit import Fit, check_maximum_likelihood
 from estimand.results.gof import null_design
 from estimand.results.intervals import check_replicates, failure_notes
 from estimand.results.replicas import stacks
@@ -97,8 +97,7 @@ def _check_comparable(restricted: "FamilyFit", full: "FamilyFit") -> None:
     steps = {fit._solution.problem.lattice and fit._solution.problem.lattice.step for fit in (restricted, full)}
     if len(steps) > 1:
         raise ValueError("one fit is of probabilities and the other of densities; give both the same resolution")
-    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+    check_maximum_likelihood(restricted, full)
     small: Family = restricted._solution.problem.model
     large: Family = full._solution.problem.model
     check_same_measure((small, large), steps == {None} and 0 in first.readings.values)

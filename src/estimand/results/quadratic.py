@@ -11,14 +11,12 @@ from estimand.families.constraints import Constraint
 from estimand.families.multivariate.base import PositiveDefinite
 from estimand.model.chart import Chart
 from estimand.model.transforms import DefiniteMatrix, Entries, Shares, Transform
+from estimand.numerics.linalg import TIED, uncorrelated_steps
 from estimand.numerics.types import Array, Seed
 from estimand.results.delta import far_points
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import ConfidenceIntervals
 from estimand.results.surface import Surface
-
-# A direction with less than this share of a unit variance is one in which the estimates are tied together.
-_TIED = 1e-10
 
 
 def _holes(value: Array, allowed: Constraint) -> Iterator[tuple[Array, Entries | Shares | DefiniteMatrix]]:
@@ -38,10 +36,7 @@ class Quadratic:
     """
 
     def __init__(self, values: Mapping[str, Any], ranges: Mapping[str, Constraint], cov: Array) -> None:
-        errors = np.sqrt(cov.diagonal())
-        scale = np.where(errors > 0, errors, np.inf)
-        variances, directions = np.linalg.eigh(cov / np.outer(scale, scale))
-        steps = (directions * np.sqrt(np.abs(variances)))[:, variances > _TIED].T * errors
+        steps = uncorrelated_steps(cov, np.sqrt(cov.diagonal()), TIED)
         self._shapes = {name: np.shape(values[name]) for name in ranges}
         holes: dict[str, Transform] = {}
         centres, axes = {}, [steps[:, :0].T]

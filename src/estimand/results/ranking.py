@@ -9,6 +9,7 @@ from scipy import special
 
 from estimand.numerics.types import Array, Seed
 from estimand.results.averaging import averaged
+from estimand.results.division import dividing_by_zero
 from estimand.results.fit import Fit
 from estimand.results.from_rows import RowsAnswer, answer_from_rows
 from estimand.results.intervals import REPLICATES, Side, check_interval_options, check_side, failure_notes, one_sided
@@ -128,6 +129,7 @@ class Ranking(Result):
             replicates: For the bootstraps, the number of data sets to refit for each fit. By default 2,000.
             seed: For the bootstraps.
         """
+        function = dividing_by_zero(function)
         check_interval_options(level, method, replicates, seed)
         check_side(side, level)
         if side is not None:

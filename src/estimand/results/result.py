@@ -147,6 +147,10 @@ def weighting_parts(n: float, weighting: Weighting | None) -> list[Part]:
     return [f"The weights are taken as frequencies: {stand} for {observations(n)}."]
 
 
+def missing_parts(n_missing: float) -> list[Part]:
+    return [f"Left out as missing: {count(n_missing)}."] if n_missing else []
+
+
 def entry_labels(name: str, value: Any, names: Any = None, within: tuple[int, ...] = ()) -> dict[str, tuple[int, ...]]:
     """The label and the index of each distinct number. `names` are the columns', and `within` leads every index."""
     value = np.asarray(value)

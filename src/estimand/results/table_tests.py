@@ -18,7 +18,7 @@ from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.progress import progress
-from estimand.results.fit import Estimator
+from estimand.results.fit import check_maximum_likelihood
 from estimand.results.nested import ratio_test
 from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_variance
@@ -222,8 +222,7 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
         raise ValueError(f"one fit is of {measure_of(restricted.dist)} and the other of {measure_of(full.dist)}")
     if restricted.is_rounded != full.is_rounded:
         raise ValueError("only one of the fits takes tied columns as rounded; for one Normal, fit a Mixture with k=1")
-    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
+    check_maximum_likelihood(restricted, full)
     _check_structures(small := restricted.model, large := full.model)
     for name in large.spelling.constraints if type(small) is type(large) else ():
         if (

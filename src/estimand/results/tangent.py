@@ -16,6 +16,7 @@ from estimand.families import numerical
 from estimand.families.family import Family
 from estimand.numerics.linalg import solved
 from estimand.numerics.types import Array, Value
+from estimand.results.misfit import tails_within
 
 
 class MemberStencil(NamedTuple):
@@ -49,17 +50,6 @@ class MemberStencil(NamedTuple):
 
 # The share of its nearer tail by which a value moves each way, for the slope of its log density.
 _NUDGE = 1e-3
-
-
-def tails_within(member: Family, x: Array, window: tuple[Value, Value] | None) -> tuple[Array, Array]:
-    """The log cdf and the log sf, given that the value is within a window."""
-    if window is None:
-        return member.log_tails(x)
-    (floor, ceiling), x = window, np.clip(x, *window)
-    below, above, within = (
-        np.where(a < b, member.log_between(a, b, b - a), -np.inf) for a, b in ((floor, x), (x, ceiling), window)
-    )
-    return below - within, above - within
 
 
 class _Summand(NamedTuple):

@@ -24,7 +24,7 @@ from estimand.numerics.quadrature import log_sum
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
-from estimand.results.result import Heading, Part, Result, Table, count
+from estimand.results.result import Heading, Part, Result, Table, count, missing_parts
 
 _SCORED_ROWS, _MOST_NEIGHBOURS = 2000, 101
 
@@ -100,11 +100,10 @@ class Classifier(Result):
     def _table(self, title: str, **more: list[Any]) -> list[Part]:
         sizes = [int(size) if size.is_integer() else size for size in self.sizes.tolist()]
         columns = map(str, self.classes.tolist()), sizes, np.round(self.priors, 4), *more.values()
-        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
         return [
             Heading(f"{title}, fitted to {count(self.n)} observations"),
             Table(["class", "observations", "prior", *more], list(zip(*columns, strict=True))),
-            *missing,
+            *missing_parts(self.n_missing),
         ]
 
 

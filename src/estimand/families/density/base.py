@@ -224,10 +224,9 @@ class ManyColumns(Nonparametric, Multivariate):
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The density of a list of columns, by name or number. One column alone gives a univariate distribution."""
-        if isinstance(columns, str) or not isinstance(columns, Iterable):
-            return self.column_alone(*self.positions([columns]))
-        if not (kept := self.positions(columns)):
-            raise ValueError("a marginal needs at least one column")
+        kept, is_single = self._chosen(columns)
+        if is_single:
+            return self.column_alone(kept[0])
         return self._marginal(kept)
 
     def _domain_at(self, kept: list[int]) -> dict[str, Any]:

@@ -142,7 +142,7 @@ class KNN(ManyColumns):
     def _not_a_distribution(self, *args: Any, **named: Any) -> Any:
         raise TypeError("a KNN density does not integrate to 1, so it has only pdf and logpdf; use es.KDE for the rest")
 
-    cdf = sf = _draw = _marginal = _alone = _not_a_distribution
+    cdf = sf = _draw = _marginal = column_alone = _not_a_distribution
 
 
 def _on_a_line(points: Array, weights: Array, weight: float, places: Array) -> tuple[Array, Array]:

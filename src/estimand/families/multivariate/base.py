@@ -148,6 +148,14 @@ class Multivariate(Distribution):
             found.append(known[column])
         return found
 
+    def _chosen(self, columns: Hashable | Iterable[Hashable]) -> tuple[list[int], bool]:
+        """The places of a marginal's columns, and whether one was given alone and not in a list."""
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            return self.positions([columns]), True
+        if not (kept := self.positions(columns)):
+            raise ValueError("a marginal needs at least one column")
+        return kept, False
+
     def entry_names(self, name: str) -> Names:
         """What the entries of a parameter are called."""
         return self.names

@@ -129,10 +129,6 @@ class ByColumn(Multivariate):
                 return column, name
         raise TypeError(f"this {type(self).__name__} has no parameter {key!r}")
 
-    def with_margin(self, column: Hashable, margin: Any) -> Self:
-        """Unchecked."""
-        return self.unchecked(self.arguments | {"margins": self.margins | {column: margin}})
-
     def entry_names(self, name: str) -> Names:
         return self.names if name in self.declared else getattr(self.margins[self.owner(name)[0]], "levels", None)
 
@@ -226,10 +222,9 @@ class ByColumn(Multivariate):
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The distribution of a list of columns, by name or number. One column alone gives its own distribution."""
-        if isinstance(columns, str) or not isinstance(columns, Iterable):
-            return self._one(*self.positions([columns]))
-        if not (kept := self.positions(columns)):
-            raise ValueError("a marginal needs at least one column")
+        kept, is_single = self._chosen(columns)
+        if is_single:
+            return self._one(kept[0])
         return self._of(kept)
 
     def _known(self, given: Mapping[Any, Any]) -> tuple[list[int], Array, list[int]]:

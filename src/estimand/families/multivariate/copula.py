@@ -24,7 +24,7 @@ from estimand.numerics.boxes import Nodes, given_first, log_box, log_radial, to_
 from estimand.numerics.floats import quiet
 from estimand.numerics.linalg import Factor
 from estimand.numerics.quadrature import log_sum
-from estimand.numerics.tails import both_tails
+from estimand.numerics.tails import from_smaller_tail
 from estimand.numerics.types import Array, Value
 
 CORRELATIONS = Constraint(-1.0, 1.0, closed=True)
@@ -350,7 +350,7 @@ class ConditionalMargin(Family):
             np.nan_to_num(below, nan=-np.inf, neginf=-np.inf),
             np.nan_to_num(above, nan=-np.inf, neginf=-np.inf),
         )
-        return both_tails(np.minimum(below, above), above < below)
+        return from_smaller_tail(below, above)
 
     def rough_quantile(self, log_odds: Array) -> Array:
         nodes, weights = self.nodes, np.exp(self.nodes.log_weights)

@@ -104,11 +104,9 @@ class Elliptical(Multivariate):
 
     def marginal(self, columns: Hashable | Iterable[Hashable]) -> Any:
         """The distribution of a list of columns, by name or number. One column alone gives a univariate family."""
-        if isinstance(columns, str) or not isinstance(columns, Iterable):
-            (index,) = self.positions([columns])
-            return self._univariate(self.centre[index], self.cholesky.sd[index])
-        if not (kept := self.positions(columns)):
-            raise ValueError("a marginal needs at least one column")
+        kept, is_single = self._chosen(columns)
+        if is_single:
+            return self._univariate(self.centre[kept[0]], self.cholesky.sd[kept[0]])
         return self._like(self.centre[kept], Factor.of_root(self.cholesky.root[kept]), self._names_at(kept))
 
     def condition(self, given: Mapping[Any, float]) -> Self:

@@ -87,9 +87,7 @@ def of_numbers(margin: Any, is_rounded: bool = False, limits: Limits | None = No
         return Rounded.unchecked({"base": margin})
     if (levels := text_levels(margin)) is None:
         return margin
-    twin = object.__new__(Categorical)
-    twin.set_values(margin.spelling, margin.given | {"levels": range(len(levels))}, margin.holes)
-    return twin
+    return margin.unchecked(margin.given | {"levels": range(len(levels))}, margin.spelling, margin.holes)
 
 
 def is_discrete(margin: Any) -> bool:

@@ -24,13 +24,12 @@ from estimand.methods.vectors.derivatives import MOST_PARAMETERS
 from estimand.model.holes import count_params
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.floats import quiet
+from estimand.numerics.linalg import TIED, uncorrelated_steps
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array
 from estimand.results.fit import Fit
 from estimand.results.result import Heading, Line, Measured, Part, Question
 
-# A direction with less than this share of a unit variance is one in which a margin's estimates are tied together.
-_TIED = 1e-10
 # In rows times parameters, the most work that a summary does for a copula's standard errors.
 _CHEAP = 5e6
 # The most correlations of discrete columns, each with a search of its own, that a verdict refits hundreds of times.
@@ -97,9 +96,7 @@ class CopulaFit(ColumnsFit):
         sizes = {name: np.size(error) for name, error in fit.stderr.items()}
         on_edge = np.repeat([name in fit._on_edge() for name in sizes], list(sizes.values())).astype(bool)
         errors = np.where(on_edge, 0.0, np.sqrt(fit.cov.diagonal()))
-        scale = np.where(errors > 0, errors, np.inf)
-        variances, directions = np.linalg.eigh(fit.cov / np.outer(scale, scale))
-        axes = (directions * np.sqrt(np.abs(variances)))[:, variances > _TIED].T * errors
+        axes = uncorrelated_steps(fit.cov, errors, TIED)
 
         def member(step: Array) -> Any:
             moves = zip(sizes, np.split(step, np.cumsum(list(sizes.values()))[:-1]), strict=True)

@@ -14,7 +14,7 @@ from estimand.progress import progress
 from estimand.results.estimated import Estimated
 from estimand.results.fit import Fit
 from estimand.results.intervals import Replicates
-from estimand.results.result import Estimate, Heading, Part, count, weighting_parts
+from estimand.results.result import Estimate, Heading, Part, missing_parts, weighting_parts
 from estimand.results.surface import Surface
 
 
@@ -54,8 +54,13 @@ class DensityFit(Fit):
 
     def _parts(self) -> list[Part]:
         title = Heading(f"{type(self.model).__name__} of {self.observations}")
-        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
-        return [title, *self._description(), *weighting_parts(self.n, self.weighting), *missing, *self.notes]
+        return [
+            title,
+            *self._description(),
+            *weighting_parts(self.n, self.weighting),
+            *missing_parts(self.n_missing),
+            *self.notes,
+        ]
 
     def _labels(self) -> list[str]:
         return [str(name) for name in self.names or range(self.dist.dim)]

@@ -21,6 +21,7 @@ from estimand.methods.empirical.pointwise import pointwise
 from estimand.methods.empirical.summary import notes_on, row_counts_of, summary_parts
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
+from estimand.results.division import dividing_by_zero
 from estimand.results.envelope import Envelope, Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import ConfidenceIntervals, Replicates, Side, both_sides, check_side, one_sided
@@ -191,6 +192,7 @@ class EmpiricalFit(Fit[Empirical]):
         check_side(side, level)
         if scale is not None:
             raise ValueError("the data's own distribution has no choice of scale; its Wald intervals are log-log")
+        function = dividing_by_zero(function)
         both = both_sides(level, side)
         (value, notes), name, found = self._value_and_notes(function), FROM_ROWS, None
         if self.has_formulas and replicates is None and seed is None:

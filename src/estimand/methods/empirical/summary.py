@@ -17,7 +17,7 @@ from estimand.results.result import (
     Part,
     Table,
     censoring_words,
-    count,
+    missing_parts,
     observations,
     weighting_parts,
 )
@@ -107,13 +107,12 @@ def summary_parts(fit: "EmpiricalFit") -> list[Part]:
         [name, *("unknown" if np.isnan(value) else Measured(value, error) for value in values)]
         for name, *values in zip(_QUARTILES, *columns.values(), strict=True)
     ]
-    missing = [f"Left out as missing: {count(fit.n_missing)}."] if fit.n_missing else []
     return [
         Heading(title),
         *[f"{censoring_words(kinds)}."] * bool(kinds.censored),
         Table(["", *columns], rows),
         *weighting_parts(fit.n, fit.weighting),
-        *missing,
+        *missing_parts(fit.n_missing),
         *fit.notes,
         *notes,
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -77,9 +77,6 @@ class LMomentFit(WithoutRows, Fit[Family]):
                     "Do not trust it in that tail."
                 )
         return notes
-
-    def check_testable(self) -> NoReturn:
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")
 
     def _range(self, name: str) -> Constraint:
         return self.model.spelling.constraints[name]

@@ -9,6 +9,7 @@ from estimand.data.fold import spans
 from estimand.data.gaps import Gaps, group_gaps, sorted_patterns
 from estimand.data.matrix import Matrix, Scatter, block_rows, column_label
 from estimand.errors import DataError
+from estimand.numerics.linalg import uncorrelated_steps
 from estimand.numerics.types import Array
 
 _PILOT_ROWS = 2048
@@ -115,11 +116,7 @@ def scatter_rows(scatter: Scatter, origin: Array) -> tuple[Array, Array]:
     """Two rows for each column, less `origin`, and weights that give them the same statistics."""
     cov, width = scatter.cov, len(origin)
     sd = np.sqrt(np.maximum(cov if cov.ndim == 1 else cov.diagonal(), 0.0))
-    spokes = np.diag(sd)
-    if cov.ndim == 2:
-        units = np.where(sd > 0, sd, 1.0)
-        variances, axes = np.linalg.eigh(cov / np.outer(units, units))
-        spokes = (axes * np.sqrt(np.maximum(variances, 0.0))).T * sd
+    spokes = np.diag(sd) if cov.ndim == 1 else uncorrelated_steps(cov, sd)
     rows = scatter.offset_from(origin) + np.sqrt(width) * np.r_[spokes, -spokes]
     return rows, np.full(len(rows), scatter.n / len(rows))
 

@@ -1,7 +1,7 @@
 """The unbiased estimate of a multivariate Normal."""
 
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -74,6 +74,3 @@ class UnbiasedFit(EllipticalFit):
 
     def _trial(self, *options: Any) -> Any:
         return self._likelihood_fit._trial(*options)
-
-    def check_testable(self) -> NoReturn:
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits")

@@ -6,6 +6,7 @@ from typing import Any
 
 from estimand.bayes.questions import estimate_from_draws
 from estimand.bayes.result import Posterior
+from estimand.results.division import dividing_by_zero
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import Side, check_side
 from estimand.results.product import ProductFit
@@ -39,6 +40,7 @@ def estimate(
     distinct = list({id(result): result for result in results}.values())
     places = [list(map(id, distinct)).index(id(result)) for result in results]
 
+    @dividing_by_zero
     def of_all(subjects: Sequence[Any]) -> Any:
         return function(*(subjects[place] for place in places))
 

@@ -11,6 +11,7 @@ from estimand.data.grouping import Grouping
 from estimand.errors import DataError, EstimationError
 from estimand.numerics.types import Array
 from estimand.progress import progress
+from estimand.results.division import dividing_by_zero
 from estimand.results.result import Estimate, Heading, Part, Question, Result, Table, common_dist, count
 from estimand.results.unfailed import NoFailuresError
 from estimand.tasks.groups.comparison import GroupComparison
@@ -129,6 +130,7 @@ class Groups(Result, Mapping[Any, Result_co]):
             method: As for one result, whose default it has.
             **options: Others of one result's `estimate`, such as `side`.
         """
+        function = dividing_by_zero(function)
         options |= {} if method is None else {"method": method}
 
         def own(index: int) -> Estimate:

@@ -13,7 +13,7 @@ from estimand.families.constraints import Constraint, real
 from estimand.numerics.types import Array
 from estimand.results.iterates import Iterates
 from estimand.results.quadratic import WithoutRows
-from estimand.results.result import Heading, Measured, Part, Table, count
+from estimand.results.result import Heading, Measured, Part, Table, count, missing_parts
 from estimand.results.surface import Surface
 from estimand.tasks.streams.buffer import joined
 from estimand.tasks.streams.path import ThinnedPath
@@ -66,9 +66,8 @@ class Approximation(WithoutRows):
         rows = [
             [name, Measured(self.params[name], error), Measured(error, error)] for name, error in self.stderr.items()
         ]
-        missing = [f"Left out as missing: {count(self.n_missing)}."] if self.n_missing else []
         body = Table(["parameter", "estimate", "stderr"], rows) if rows else f"{self.dist:.4g}"
-        return [Heading(f"{self.title}, from {count(self.n)} observations"), body, *missing]
+        return [Heading(f"{self.title}, from {count(self.n)} observations"), body, *missing_parts(self.n_missing)]
 
 
 class Track(NamedTuple):

@@ -24,6 +24,7 @@ from estimand.methods.mixture.search import (
 )
 from estimand.methods.mixture.univariate.search import UnivariateSolution, solve_univariate
 from estimand.methods.mixture.univariate.space import UnivariateSpace
+from estimand.numerics.linalg import uncorrelated_steps
 from estimand.numerics.types import Array, Value
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table
@@ -90,9 +91,7 @@ class MixtureFit(MixtureResult, FamilyFit):
     @cached_property
     def _inverse_information(self) -> Array:
         model, own = self._solution.problem.model, self._solution.cov
-        scale = np.where(np.diag(own) > 0, np.sqrt(np.diag(own)), np.inf)
-        variances, directions = np.linalg.eigh(own / np.outer(scale, scale))
-        axes = (directions * np.sqrt(np.abs(variances))).T * np.sqrt(np.diag(own))
+        axes = uncorrelated_steps(own, np.sqrt(own.diagonal()))
         point = np.array([self._solution.dist.given[name] for name in model.holes])
         slopes = self._slopes(lambda p: self._shown(model.filled(dict(zip(model.holes, p, strict=True)))), point, axes)
         return slopes.T @ slopes
