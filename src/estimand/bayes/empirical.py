@@ -23,8 +23,9 @@ from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint, positive
 from estimand.families.constraints import counts as whole_counts
 from estimand.families.counts import CountFamily, NegativeBinomial
-from estimand.families.family import Family, Limit
+from estimand.families.family import Family
 from estimand.families.gamma import Gamma
+from estimand.families.limit import Limit
 from estimand.families.marginals import ExposedPoisson
 from estimand.methods.hierarchical.population import learn_populations
 from estimand.numerics.floats import quiet

@@ -12,6 +12,7 @@ from estimand.errors import UndefinedError
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 from estimand.results.at_once import at_once, checked_members
+from estimand.results.division import dividing_by_zero
 from estimand.results.intervals import Side, both_sides, check_side, one_sided
 from estimand.results.result import Estimate
 
@@ -63,7 +64,7 @@ def estimate_from_draws(
     check_side(side, level)
     if side is not None and method == "hdi":
         raise ValueError('a one-sided bound is a quantile, so it has no method="hdi"')
-    values = _answers(function, posteriors)
+    values = _answers(dividing_by_zero(function), posteriors)
     if np.isnan(values).any():
         raise UndefinedError(f"the quantity is not a number for {100 * np.isnan(values).mean():.2g}% of the posterior")
     quantile = quantiles_of_draws(values)

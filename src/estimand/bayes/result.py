@@ -40,6 +40,7 @@ from estimand.results.result import (
     Result,
     Table,
     count,
+    missing_parts,
     observations,
     weighting_parts,
 )
@@ -351,6 +352,4 @@ class Posterior(Result):
             chosen = [f"{name} is {prior:.3g}" for name, prior in list(self.defaults.items())[:_MOST_SHOWN]]
             parts.append(f"Weak priors, scaled by the data: {' '.join('; '.join(chosen).split()):.1500}.")
         parts += self._evidence_parts() + weighting_parts(self.n, self.weighting)
-        if self.n_missing:
-            parts.append(f"Left out as missing: {count(self.n_missing)}.")
-        return parts + self.notes
+        return [*parts, *missing_parts(self.n_missing), *self.notes]

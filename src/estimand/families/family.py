@@ -12,7 +12,6 @@ from estimand.families.base import Distribution, Spelling, setting, shape_of
 from estimand.families.constraints import Constraint, nonnegative, real
 from estimand.families.expectation import each, expectation, of_function, of_members
 from estimand.families.fittable import Fittable
-from estimand.families.limit import Limit as Limit
 from estimand.numerics.expression import where
 from estimand.numerics.floats import quiet
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus

@@ -12,8 +12,9 @@ from estimand.methods.regression.uncertainty import standardised_surface
 from estimand.numerics.triangle import root_of
 from estimand.numerics.types import Array
 from estimand.results.delta import Quantity
-from estimand.results.estimated import Estimated, Question
+from estimand.results.estimated import Estimated
 from estimand.results.intervals import normal_level
+from estimand.results.result import Question
 from estimand.results.surface import Surface
 
 

@@ -20,9 +20,9 @@ from estimand.numerics.types import Array, Seed, Value
 from estimand.results.calibration import Calibration
 from estimand.results.delta import Quantity, far_points
 from estimand.results.edges import LEAST_LEVEL
-from estimand.results.estimated import Estimated, Question
+from estimand.results.estimated import Estimated
 from estimand.results.intervals import BY_LIKELIHOOD, Side, both_sides, critical
-from estimand.results.result import Heading, Part, Table, count
+from estimand.results.result import Heading, Part, Question, Table, count
 from estimand.results.sandwich import Sandwich
 from estimand.results.surface import Surface
 

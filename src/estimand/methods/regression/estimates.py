@@ -31,9 +31,9 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array, Seed
 from estimand.results.calibration import Calibration
 from estimand.results.delta import LinearQuantity, Quantity
-from estimand.results.estimated import Question
 from estimand.results.fit import Fit
 from estimand.results.intervals import BOOTSTRAPS, BY_LIKELIHOOD, ConfidenceIntervals, critical
+from estimand.results.result import Question
 from estimand.results.sandwich import Sandwich
 from estimand.results.surface import Surface
 

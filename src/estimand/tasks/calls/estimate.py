@@ -9,9 +9,9 @@ from estimand.bayes.result import Posterior
 from estimand.results.division import dividing_by_zero
 from estimand.results.estimated import Estimated
 from estimand.results.intervals import Side, check_side
+from estimand.results.mover import recovered
 from estimand.results.product import ProductFit
 from estimand.results.ranking import Ranking
-from estimand.results.recovery import recovered
 from estimand.results.result import Estimate, check_level
 
 

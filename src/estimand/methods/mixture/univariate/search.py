@@ -20,8 +20,8 @@ from estimand.engine.search import height
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import AT_LIMIT, at_corners, solve
 from estimand.errors import DataError, EstimationError, NoEstimateError
-from estimand.families.family import Limit
 from estimand.families.flat import Flat, with_held_of
+from estimand.families.limit import Limit
 from estimand.families.mixture import Mixture
 from estimand.families.symmetric import Cauchy, StudentT
 from estimand.methods.mixture.cloud import is_sensible

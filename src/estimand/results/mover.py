@@ -1,4 +1,4 @@
-"""A function of independent results of any kind, by Zou and Donner's recovery of variances from their own intervals.
+"""A function of independent results of any kind, by Zou and Donner's method of variance estimates recovery (MOVER).
 
 Each result gives the function's interval with the others held at their estimates. The distances to the ends then add in
 squares, side by side, on the scale on which the results' effects add: a difference's own, or a ratio's logarithm.
