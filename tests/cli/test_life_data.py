@@ -331,3 +331,26 @@ def test_lives_are_told_from_readings_even_after_saving(estimand, name, last, op
     headline = opening(es.load("fit.json"), 0.95).headline
     b10 = -np.log(0.9) * 81.8 / (5 + (last == "30"))
     assert headline.startswith(f"The B10 life is {b10:.1f} ") if is_life else "B10" not in headline
+
+
+@pytest.mark.parametrize(("codes", "no"), [((0, 0, 1, 0), "0"), ("NNYN", '"N"')])
+def test_a_formula_does_not_read_flags_against_their_name(estimand, codes, no):
+    rows, line = lives(*codes, name="censored"), "regress - 'Censored.right(t, {}) ~ 1' --family exponential"
+    assert "opposite of the name censored" in estimand.error(line.format("censored"), rows)
+    assert np.exp(-estimand.json(line.format(f"censored == {no}"), rows)["coef"]["Intercept"]) == RATE
+    Path("lives.csv").write_text(rows)
+    for frame in (pd.read_csv("lives.csv"), es.scan("lives.csv")):
+        with pytest.raises(es.DataError, match="opposite of the name"):
+            es.regress("Censored.right(t, observed=censored) ~ 1", frame, es.Exponential())
+
+
+@pytest.mark.parametrize("line", ["fit - coli --family lognormal", "regress - 'log(coli) ~ 1'"])
+def test_readings_over_a_limit_are_not_counted_as_failures(estimand, line):
+    assert "(3 exact, 1 right-censored)" in estimand(line, "coli\n3.5\n5.2\n8.1\n>30\n")
+
+
+def test_each_column_is_told_as_lives_or_readings(estimand):
+    values = [*np.random.default_rng(0).uniform(1, 29, 20).round(2), ">30"]
+    estimand("fit - --each --family weibull --report r.html", "coli,hours\n" + "".join(f"{x},{x}\n" for x in values))
+    sections = Path("r.html").read_text("utf-8").split("<section")[1:]
+    assert [("B10" in own, "failures" in own) for own in sections] == [(False, False), (True, True)]

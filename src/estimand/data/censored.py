@@ -10,7 +10,7 @@ from estimand.data.columns import as_numbers, is_lazy, is_number, name_of, per_r
 from estimand.data.frames import Labels, as_values
 from estimand.data.pairing import check_paired
 from estimand.data.quantities import Lives
-from estimand.data.status import BLANK, code_of, exactness
+from estimand.data.status import BLANK, are_flags, code_of, exactness, meaning_of_name, names_non_detects
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 
@@ -132,6 +132,20 @@ def refuse_labels(labels: Labels, are_bad: list[bool], cause: str, what: str = "
 def needs_status(values: Any) -> Array:
     """The rows that have a value which is not a limit already."""
     return np.isfinite(values.upper - values.lower if isinstance(values, Censored) else as_numbers(values))
+
+
+def check_flag_name(name: str, observed: Any, is_left: bool) -> None:
+    """For a formula's column. A series will not do, since `~censored` and `censored == 0` keep its name."""
+    if isinstance(observed, Labels) and not are_flags(set(map(code_of, observed.levels)), is_left):
+        return
+    true, false = ("its code for yes", "its code for no") if isinstance(observed, Labels) else ("1", "0")
+    if not is_left and names_non_detects(name):
+        raise DataError(f"{name} seems to mark values below a limit; use Censored.left, or compare it with {true}")
+    if meaning_of_name(name, is_left) == "censored":
+        raise DataError(
+            f"Censored takes true for an exact value, which is the opposite of the name {name}; "
+            f"if true means censored, compare it with {false}, as in {name} == {'0' if false == '0' else repr('no')}"
+        )
 
 
 def _from_codes(observed: Any, values: Any, is_left: bool) -> Any:

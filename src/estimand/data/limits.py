@@ -11,6 +11,7 @@ from estimand.data.files import cells
 from estimand.data.frames import as_labels
 from estimand.data.pairing import check_paired
 from estimand.data.parts import Lazy
+from estimand.data.quantities import with_limits
 
 
 def _ends(cell: Any, decimal: str) -> tuple[float, float] | None:
@@ -46,5 +47,5 @@ def parse_censored(texts: Any, limit: Any = None, decimal: str = ".") -> Censore
     upper = np.where(undetected, per_row(limit, len(upper), "limit"), upper)
     refuse_first(undetected & np.isnan(upper), upper, "row {row} is under a limit that it does not state; give limit")
     censored = Censored(lower, upper)
-    censored.row_indexes, censored.name = indexes, name_of(texts)
+    censored.row_indexes, censored.name = indexes, (name := name_of(texts)) and with_limits(name)
     return censored

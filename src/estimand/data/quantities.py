@@ -19,3 +19,8 @@ class LabReadings(str):
 def with_limits(name: str) -> str:
     """The name of a column whose own cells say which are censored. Only the name can tell that they are lives."""
     return LabReadings(name) if _OF_LIFE.isdisjoint(re.findall(r"\w+", name_key(name))) else name
+
+
+def as_response(code: str) -> str:
+    """The left of a formula, as a name."""
+    return Lives(code) if "Censored.right(" in code else code if "Censored" in code else with_limits(code)

@@ -1,19 +1,15 @@
 """Whether a result is about lives, and so is told in terms of failures and B10."""
 
-import re
 from typing import Any
 
-from estimand.data.quantities import LabReadings, Lives, with_limits
-
-_WITH_STATUS = re.compile(r"Censored\.right\(")
+from estimand.data.quantities import LabReadings, Lives, as_response
 
 
 def is_life_data(result: Any) -> bool:
     """They came with a status or dates, or are times of which those not known exactly had mostly not ended."""
     censoring, name = getattr(result, "censoring", None), getattr(result, "column", None)
     if name is None and getattr(getattr(result, "inputs", None), "formula", None):
-        text = result.inputs.response_name
-        name = Lives(text) if _WITH_STATUS.search(text) else text if "Censored" in text else with_limits(text)
+        name = as_response(result.inputs.response_name)
     if isinstance(name, Lives | LabReadings):
         return isinstance(name, Lives)
     return censoring is not None and censoring.are_times and censoring.right > censoring.left

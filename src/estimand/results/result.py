@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimand.data.censoring import Censoring
+from estimand.data.quantities import LabReadings
 from estimand.data.weights import Weighting
 
 # A user's function of what was fitted, to a number or an array.
@@ -52,8 +53,11 @@ class Result:
 
     def of_column(self, name: str | None) -> Self:
         """Give the data's column this name in pictures, and return the result. None changes nothing."""
-        if name is not None:
+        # The same name as plain text would say less.
+        if name is not None and not (type(name) is str and name == self.column):
             vars(self)["column"] = name  # some results are frozen, and a name is no part of their value
+        if isinstance(name, LabReadings) and (counts := getattr(self, "censoring", None)):
+            vars(self)["censoring"] = counts._replace(are_times=False)
         return self
 
     def _parts(self) -> list[Part]:

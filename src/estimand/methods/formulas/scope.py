@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
-from estimand.data.censored import Censored
+from estimand.data.censored import Censored, check_flag_name
 from estimand.data.columns import refuse_first
 from estimand.data.design import MAX_COLUMNS
 from estimand.data.frames import Frame, Labels, as_labels
@@ -216,6 +216,10 @@ class Scope:
     ) -> Any:
         if isinstance(function, np.ufunc):
             return _elementwise(function, arguments, options)
+        if function in (Censored.right, Censored.left):
+            for name, column in self.columns.items():
+                if any(column is given for given in (*arguments[1:], options.get("observed"))):
+                    check_flag_name(name, column, function == Censored.left)
         if any(function is own for own in self._own):  # which may change what it is given
             arguments, options = tuple(map(_writable, arguments)), {k: _writable(v) for k, v in options.items()}
         if not _is_transform(function):

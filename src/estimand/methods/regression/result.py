@@ -11,6 +11,7 @@ from estimand.data.arguments import by_pieces
 from estimand.data.censoring import Censoring
 from estimand.data.design import Design
 from estimand.data.pairing import check_paired
+from estimand.data.quantities import LabReadings, as_response
 from estimand.data.rows import Rows
 from estimand.data.weights import is_sampled
 from estimand.errors import EstimationError
@@ -82,7 +83,9 @@ class Regression(RegressionEstimates):
         def of_piece(rows: Response) -> Censoring:
             return Censoring.of(Rows(rows.observed, rows.upper), rows.counts, support.low, support.whole)
 
-        return self.solution.given.fold(of_piece, Censoring.merge)
+        found = self.solution.given.fold(of_piece, Censoring.merge)
+        is_reading = self.inputs.formula and isinstance(as_response(self.inputs.response_name), LabReadings)
+        return found._replace(are_times=False) if is_reading else found
 
     @property
     def dist(self) -> Any:
