@@ -275,3 +275,74 @@ def test_a_normal_family_is_ordinary_kriging(book):
 def test_what_cannot_work_is_refused(book, formula, options, reason):
     with pytest.raises((ValueError, TypeError, es.EstimationError), match=reason):
         es.krige(formula, survey(book, 30), coords=XY, **options)
+
+
+def test_the_label_that_is_mapped_is_named(book, tmp_path):
+    d = survey(book, 40).assign(bird=lambda d: np.where(d.seen, "found", "not found"))
+    labelled, plain = (es.krige(f"{name} ~ 1", d, coords=XY, family=es.Bernoulli()) for name in ("bird", "seen"))
+    labelled.save(tmp_path / "map.json")
+    loaded = es.load(tmp_path / "map.json")
+    assert loaded.levels == ("found", "not found")
+    assert "The probability is that of 'not found', against 'found'." in loaded.notes
+    assert loaded.predict(NEW) == pytest.approx(1 - plain.predict(NEW), abs=1e-3)
+
+
+def test_an_exposure_in_place_of_its_logarithm_is_noticed(book):
+    d = survey(book, 60).assign(days=np.linspace(1, 12, 60))
+    d = d.assign(count=np.random.default_rng(0).poisson(d.days * d.amount))
+
+    def notes(offset):
+        return " ".join(es.krige("count ~ 1", d, coords=XY, family=es.Poisson(), offset=offset, kernel=KERNEL).notes)
+
+    assert "offset's logarithm" in notes(d.days)
+    assert "offset's logarithm" not in notes(np.log(100 * d.days))
+    with pytest.raises(es.DataError, match="pass its logarithm"):
+        notes(100 * d.days)
+
+
+def test_a_threshold_on_another_scale_is_refused(book):
+    d = survey(book, 30)
+    options = {"coords": XY, "kernel": es.kernels.Matern32(variance=1, lengthscale=0.3), "noise_variance": 0}
+    fit = es.krige("hits ~ 1", d, family=es.Binomial(), trials="m", **options)
+    for given in ({}, {"latent": True}, {"trials": 1}):
+        with pytest.raises(ValueError, match="looks like a rate or a probability"):
+            fit.exceedance(NEW, 0.2, **given)
+    assert fit.exceedance(NEW, 0.2, trials=1, latent=True) == pytest.approx(fit.exceedance(NEW, 2, latent=True))
+    assert fit.exceedance(NEW, 0.2, scale="fitted") == pytest.approx(1 - fit.predictive(NEW).pdf(0))
+    with pytest.raises(ValueError, match="transform it likewise"):
+        es.krige("log(1000 * amount) ~ 1", d, family=es.Logistic(), **options).exceedance(NEW, 1000)
+
+
+def test_the_log_likelihood_does_not_depend_on_the_blocks_of_the_search(book):
+    d, kernel = survey(book, 530), es.kernels.Matern32(variance=1, lengthscale=0.05)
+    options = {"coords": XY, "family": es.Poisson(), "offset": "e", "kernel": kernel, "noise_variance": 0, "mean": 1}
+    exact, rough = (es.krige("count ~ 1", d, **options, solver=solver) for solver in ("exact", "vecchia"))
+    assert abs(rough.laplace.loglik - exact.loglik) > 0.1
+    assert rough.aic == pytest.approx(exact.aic, abs=1e-4)
+
+
+def test_overdispersion_alone_is_no_pattern(book):
+    d = survey(book, 120)
+    for counts, is_noise in ((d.loose.values, False), (np.random.default_rng(0).permutation(d.loose), True)):
+        fit = es.krige(X=d[XY], y=counts, family=es.Poisson(), kernel=KERNEL)
+        assert any("no pattern" in note for note in fit.notes) == is_noise
+
+
+def test_a_flat_map_of_rare_counts_is_not_certain():
+    rng = np.random.default_rng(1)
+    X, y = rng.random((260, 2)), rng.poisson(0.1, 260)
+    fit = es.krige(X=X, y=y, family=es.Poisson(), kernel=KERNEL)
+    assert fit.params["variance"] < 0.01
+    # Without a field, the logarithm of the rate has the variance 1 / total.
+    assert np.all(fit.predictive(NEW[XY].values, scale="link", latent=True).variance > 3 / y.sum())
+
+
+@pytest.mark.parametrize("family", [es.Poisson(), es.NegativeBinomial(), es.Gamma()])
+def test_clumped_values_from_few_sites_keep_their_mean(book, family):
+    """A Normal nugget, or a zero taken as a Normal reading, would make it thousands of times too high."""
+    (X, f), rng = book.field(60, noise=0, seed=1), np.random.default_rng(1)
+    y = np.exp(f - 2) * rng.gamma(0.2, 5, 60)
+    y = y if isinstance(family, es.Gamma) else rng.poisson(y)
+    fit = es.krige(X=X, y=y, family=family, kernel=KERNEL)
+    assert not isinstance(fit.family, es.Poisson)
+    assert fit.predict(rng.random((100, 2))).mean() == pytest.approx(y.mean(), rel=0.5)

@@ -7,6 +7,7 @@ from estimand.cli import models
 from estimand.cli.command import argument, option
 from estimand.cli.inputs import By, File, ReadOptions, keys
 from estimand.cli.outputs import GroupedOutput
+from estimand.cli.questions import Questions
 from estimand.cli.regression import Precision, formula_frame
 
 
@@ -28,6 +29,7 @@ def krige(
     precision_weights: Precision = None,
     reml: Annotated[bool, option(None, "Use the restricted likelihood.")] = False,
     neighbours: Annotated[int | None, option("K", "Use Vecchia's approximation with K neighbours.")] = None,
+    level: Annotated[float | None, option("P", "Of the intervals. By default, 0.95.")] = None,
     by: By = None,
     *,
     output: GroupedOutput,
@@ -41,7 +43,7 @@ def krige(
       estimand krige examples/faithful.csv waiting --coords eruptions --family gamma
     """
     output.check(file, has_groups=by)
-    covariance = kernel and models.parse(kernel, kernels=True)
+    questions, covariance = Questions(level=level), kernel and models.parse(kernel, kernels=True)
     with reading.table(file, coords[0].split(",")) as table:
         if "~" not in formula:
             formula = f"`{formula}` ~ 1" if table.matches(formula) else f"{formula} ~ 1"
@@ -63,4 +65,4 @@ def krige(
             precision_weights=precision_weights,
             by=keys(table, by),
         )
-        output.show(found, source=table, formula=formula, coords=axes)
+        output.show(found, questions, table, formula=formula, coords=axes)

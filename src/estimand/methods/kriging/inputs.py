@@ -147,9 +147,10 @@ class KrigingInputs:
     distance_note: str = ""
     # On the globe, the least and the greatest that were fitted.
     longitudes: tuple[float, ...] = ()
-    # With a family: its link, and how any offset and trials were given.
+    # With a family: its link, how any offset and trials were given, and the response's labels.
     link: str = ""
     options: dict[str, Any] = field(default_factory=dict)
+    levels: tuple[Any, ...] | None = None
 
     @property
     def units(self) -> list[str]:

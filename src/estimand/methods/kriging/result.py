@@ -1,6 +1,7 @@
 """A fitted Gaussian process: its parameters, predictions and checks."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator, Fit
 from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
 from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, Test, check_level, count, parts_of
+from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.surface import Surface
 
 _Z95 = float(special.ndtri(0.975))
@@ -51,6 +53,8 @@ _DRAWS = 8000
 _BATCH = 1 << 24
 # The share of the noise from which the floor on the diagonal visibly stands in for it.
 _FLOORED = 0.05
+
+NO_PATTERN = "The data show no pattern that this kernel can find: independent errors fit about as well."
 
 Scale = Literal["fitted", "original", "link"] | None
 
@@ -87,6 +91,14 @@ class LeaveOneOut(Result):
         ]
 
 
+def simulated_average(means: Array, sample: Callable[..., Array], level: float) -> Estimate:
+    """Of some points, from their means and their joint draws."""
+    sizes, rng = (span.stop - span.start for span in spans(_DRAWS, max(_BATCH // max(means.size, 1), 1))), own_rng()
+    averages = np.concatenate([sample(size, seed=rng).reshape(size, -1).mean(axis=1) for size in sizes])
+    low, high = np.quantile(averages, [0.5 - level / 2, 0.5 + level / 2]).tolist()
+    return Estimate(float(means.mean()), low, high, level, "simulated")
+
+
 class Kriging(Fit):
     """What `es.krige` returns.
 
@@ -112,6 +124,7 @@ class Kriging(Fit):
         self.n_params = len(model.free) + len(inputs.mean_names)
         self.kernel = model.completed(self._values)
         self.at_limit = bool(solution.level.any())
+        self._tables: dict[float, list[Part]] = {}
         self.method = "restricted maximum likelihood" if restricted else "maximum likelihood"
         if any(slot.prior for slot in model.holes):
             self.estimator = Estimator.POSTERIOR_MODE
@@ -333,7 +346,7 @@ class Kriging(Fit):
         low, high, typical = observed.min(), observed.max(), np.median(given)
         beyond, otherwise = (max(low - x, x - high) for x in (typical, undo.fitted(typical) if undo else low))
         if beyond > max((_ASTRAY if undo else _FAR_ASTRAY) * (high - low), 2 * otherwise):
-            way = 'pass scale="original"' if undo else "transform it likewise"
+            way = 'pass scale="original"' if undo and not self.inputs.link else "transform it likewise"
             raise ValueError(
                 f"the threshold {typical:g} is far from {self.inputs.response_name}, which runs from {low:.3g} to"
                 f' {high:.3g}; if it is on the original scale, {way}, and if it is meant as it is, pass scale="fitted"'
@@ -365,16 +378,17 @@ class Kriging(Fit):
         check_level(level)
         undo, points = self.inputs.scale(scale), self.inputs.read_new(new)
         points.require_complete()
-        value = float(self.predict(new, scale=scale, latent=latent, noise_variance=noise_variance).mean())
+        each = self.predict(new, scale=scale, latent=latent, noise_variance=noise_variance)
         if undo.power is None:
+            value = float(each.mean())
             half = critical(level) * math.sqrt(max(self._predictions.variance_of_mean(points), 0.0)) / abs(undo.factor)
             return Estimate(value, value - half, value + half, level, "confidence")
-        noise, rng = self._noise(points, latent, noise_variance), own_rng()
-        sizes = (span.stop - span.start for span in spans(_DRAWS, max(_BATCH // len(points.X), 1)))
-        batches = (self.sample(new, size, latent=True, seed=rng).reshape(size, -1) for size in sizes)
-        averages = np.concatenate([undo.original(draws, noise).mean(axis=1) for draws in batches])
-        low, high = np.quantile(averages, [0.5 - level / 2, 0.5 + level / 2]).tolist()
-        return Estimate(value, low, high, level, "simulated")
+        noise = self._noise(points, latent, noise_variance)
+
+        def sample(size: int, seed: Seed) -> Array:
+            return undo.original(self.sample(new, size, latent=True, seed=seed).reshape(size, -1), noise)
+
+        return simulated_average(each, sample, level)
 
     def _joint(self, new: Any, latent: bool, noise_variance: Any) -> tuple[NewPoints, Array]:
         """The points and their noise."""
@@ -458,7 +472,7 @@ class Kriging(Fit):
         notes, model = [], self._model
         # By AIC, each parameter has to earn a unit of log-likelihood.
         if model.noise_is_free and self.solution.objective.gain_over_noise(self.loglik) < len(model.free) - 1:
-            notes.append("The data show no pattern that this kernel can find: independent errors fit about as well.")
+            notes.append(NO_PATTERN)
         if self._values[-1] == 0 and (miss := self._interpolation_error()) > _MISSED * np.ptp(self._sites.rows.y) > 0:
             notes.append(
                 f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
@@ -496,15 +510,14 @@ class Kriging(Fit):
         ends = [self._region.params_at(point) for point in points]
         return {name: np.array([end[name] for end in ends]) for name in self._estimated[len(self._model.chart.holes) :]}
 
-    @cached_property
     @np.errstate(over="ignore")
-    def _table(self) -> list[Part]:
+    def _table(self, level: float) -> list[Part]:
         is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._region, len(self._model.free)
-        points, rows = (found.profile if is_small else found.wald)(_Z95), []
+        points, rows = (found.profile if is_small else found.wald)(z := critical(level)), []
         others = self._other_ends(points)
         for i, (name, value, error) in enumerate(self._entries()):
             # The coefficients of a trend have Wald's intervals.
-            pair, digits = others.get(name, value + error * np.array([-_Z95, _Z95])), error
+            pair, digits = others.get(name, value + error * np.array([-z, z])), error
             if i < holes:
                 pair, digits = self._model.holes[i].value(points[:, i]), min(error, self._model.holes[i].stretch(value))
             numbers = [value, error, *pair]
@@ -513,7 +526,7 @@ class Kriging(Fit):
         held |= {NOISE: "by row"} if self.inputs.noise_by_row else {}
         held |= {} if self.inputs.mean_names else {"mean": self.inputs.known_mean}
         rows += [[name, value, "held", None, None] for name, value in held.items()]
-        table = Table(["parameter", "estimate", "stderr", "95% low", "95% high"], rows)
+        table = Table(["parameter", "estimate", "stderr", *end_headings(level)], rows)
         return [table] if is_small or not holes else [table, "The intervals are Wald's; confint() gives profile ones."]
 
     @property
@@ -522,9 +535,11 @@ class Kriging(Fit):
 
     def _parts(self) -> list[Part]:
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
+        if (level := shown_level()) not in self._tables:
+            self._tables[level] = self._table(level)
         return [
             Heading(f"{self._kind} kriging with {self.kernel:name}, {fitted}"),
-            *self._table,
+            *self._tables[level],
             *(parts_of(self.loo) if len(self.loo.rows) else []),
             *self._closing_parts(),
         ]

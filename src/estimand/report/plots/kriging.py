@@ -165,7 +165,7 @@ def _exceedance(
 ) -> Any:
     new, options = _points(fit, new, _MAP_SIDE, 0.02)
     if threshold is None and fit.inputs.link:  # the median of counts or presences is often their least
-        threshold = np.nanmedian(fit.predict(new, scale=scale, **options))
+        threshold, scale = np.nanmedian(fit.predict(new, scale=scale, **options)), scale or "fitted"
     threshold = float(fit.inputs.scale(scale).original(np.median(fit.observed)) if threshold is None else threshold)
     chances = fit.exceedance(new, threshold, scale=scale, latent=latent, **options)
     title = f"Chance that {_response(fit, scale)} is over {threshold:.4g}"

@@ -104,7 +104,7 @@ RECORDS = {
     "coefficient posterior": Fields("sd log_weights centre axes means variances"),
     "kriging inputs": Fields(
         "columns names response_name dated formula mean_names known_mean offset noise_by_row noise_column n_missing "
-        "transform globe distance_note longitudes link options"
+        "transform globe distance_note longitudes link options levels"
     ),
     "kriging rows": Fields("X y design noise numbers"),
     "kriging summary": Fields("rows logdet gram logdet_slopes gram_slopes fisher curvature"),

@@ -51,6 +51,10 @@ class Tiling(NamedTuple):
         edges = np.linspace(0, count, 1 + (1 << ((count - 1) // size).bit_length())).round().astype(int)
         return cls(order, edges, order[coarse_to_fine(count) < size])
 
+    @classmethod
+    def for_kernel(cls, model: CovarianceModel, sites: Sites, values: Array, size: int) -> "Tiling":
+        return cls.of(model.embed(sites.patch.points, values, sites.spreads), size)
+
 
 def _cholesky(matrix: Array) -> Array:
     """From the upper triangle, which is lost."""

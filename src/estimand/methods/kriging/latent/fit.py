@@ -7,7 +7,8 @@ import numpy as np
 
 from estimand.data.design import from_columns
 from estimand.data.frames import Frame
-from estimand.errors import EstimationError, NoEstimateError
+from estimand.errors import DataError, EstimationError, NoEstimateError
+from estimand.families.counts import NegativeBinomial, Poisson
 from estimand.methods.hierarchical.solve import unpenalised
 from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.kernels import Kernel, Spherical
@@ -23,7 +24,7 @@ from estimand.methods.kriging.latent.laplace import LaplaceLikelihood, latent_si
 from estimand.methods.kriging.latent.propagation import PropagatedLikelihood
 from estimand.methods.kriging.latent.result import LatentKriging, working_fit
 from estimand.methods.kriging.latent.rows import RowModel
-from estimand.methods.kriging.latent.solution import PRECISE, ClimbEnd, LatentSolution, box_of, climb, settled
+from estimand.methods.kriging.latent.solution import PRECISE, ROUGH, ClimbEnd, LatentSolution, box_of, climb, settled
 from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.search import Advance, PilotSearch
 from estimand.methods.kriging.sites import Measurements, Sites
@@ -39,15 +40,15 @@ from estimand.progress import progress
 _MOST_EXACT_SITES = 1000
 # The sizes of blocks that are tried, until doubling them moves the estimates by less than so many standard errors.
 _SIZES, _UNSEEN = (128, 256, 512, 1024), 0.3
-# The gain in log-likelihood at which a climb on blocks stops. More would pass for a move of the estimates.
-_APPROXIMATE = 1e-2
 # In the predictor's unit, the variance that keeps a row's own estimate finite, and the least that a start has.
 _OWN_VARIANCE, _LEAST_VARIANCE = 4.0, 0.02
 _OWN_STEPS = 20
 # In that unit, the mean variance of the predictors at which Laplace's method is given up: at a peak, and on the way.
 _TOO_WIDE, _FAR_TOO_WIDE = 1.0, 4.0
-# The largest logarithm of a constant that starts on its way to a limit.
-_SHORT_OF_LIMIT = 3.0
+# A share of the log-likelihood, and no fixed gain, since a trend alone leaves the rows overdispersed.
+_FAR_BETTER = 0.2
+# A ratio of predicted totals that matters on a map.
+_INFLATED = 1.3
 
 
 def _without_field(family: RegressionModel, response: Response, design: Array, names: Any) -> tuple[Array, Array]:
@@ -63,6 +64,18 @@ def _without_field(family: RegressionModel, response: Response, design: Array, n
         raise NoEstimateError(f"{error.finding} Drop those terms from the trend") from None
     count = len(family.form.constants)
     return base.predictors.each_row(base.point, response.offset)[0], base.point[len(base.point) - count :]
+
+
+def _looks_unlogged(rows: RowModel, loglik: float, design: Array, names: Any) -> bool:
+    """Whether the offset seems to be an exposure itself. `loglik` is that of the trend alone."""
+    offset = rows.response.offset
+    if rows.model.form.link.name != "log" or offset.min() <= 0 or np.ptp(offset) < 1:
+        return False
+    with suppress(EstimationError):
+        other = RowModel(rows.model, rows.response._replace(offset=np.log(offset)))
+        trend, constants = _without_field(other.model, other.response, design, names)
+        return bool(other(trend, list(constants))[0] > loglik + _FAR_BETTER * max(abs(loglik), len(offset)))
+    return False
 
 
 def _rough_predictors(rows: RowModel, trend: Array, constants: Array) -> tuple[Array, Array, Array]:
@@ -126,12 +139,11 @@ class _LatentSearch:
         sites, count, eta, end = self.sites, len(self.sites.patch), self.eta, None
         for size in sizes:
             is_whole = 2 * size > count
-            embedded = None if is_whole else model.embed(sites.patch.points, peaks[0], sites.spreads)
-            tiling = Tiling.whole(count) if embedded is None else Tiling.of(embedded, size)
+            tiling = Tiling.whole(count) if is_whole else Tiling.for_kernel(model, sites, peaks[0], size)
             likelihood = method(model, sites, self.rows, tiling, eta)
             if end is None:
                 box, starts = box_of(likelihood), [self._start(likelihood, values) for values in peaks]
-            tolerance = PRECISE if is_whole else _APPROXIMATE
+            tolerance = PRECISE if is_whole else ROUGH
             before, end = end, self._climb(likelihood, box, starts, tolerance)
             top = end.score.point + end.step
             move, eta, starts = top - starts[0], likelihood.eta, [top]
@@ -165,7 +177,24 @@ class _LatentSearch:
             return self._by(PropagatedLikelihood, model, peaks, sizes)
 
 
-def fit_latent(
+def fit_latent(inputs: KrigingInputs, given: Measurements, noise: Any, rows: RowModel, *options: Any) -> LatentKriging:
+    """A Poisson's default nugget gives way to a Gamma one where its long tail would inflate every mean."""
+    fit = _fit(inputs, given, noise, rows, *options)
+    with np.errstate(all="ignore"), suppress(EstimationError, DataError):
+        is_default = noise is None and rows.model.form.family is Poisson and inputs.link == "log"
+        if is_default and (excess := fit.laplace.excess) > _INFLATED:
+            clumped = RowModel(RegressionModel.of(NegativeBinomial(), None), rows.response)
+            if (other := _fit(inputs, given, None, clumped, *options)).laplace.excess * _INFLATED < excess:
+                fit = other
+                fit.fitting_notes.append(
+                    "The family is NegativeBinomial: the counts are so clumped that a Poisson with a Normal nugget"
+                    f" predicts {excess:.3g} times their total."
+                )
+    del fit.laplace.working  # found again from the anchor, as a loaded fit finds it
+    return fit
+
+
+def _fit(
     inputs: KrigingInputs,
     given: Measurements,
     noise: Any,
@@ -182,8 +211,8 @@ def fit_latent(
     with np.errstate(all="ignore"), progress(None, "Fitting") as advance, one_blas_thread():
         given = given._replace(noise=np.where(noise == 0, 1.0, given.noise))
         trend, constants = _without_field(rows.model, response, given.design, inputs.mean_names)
-        without_field = rows(trend, list(constants))[0]
-        constants = np.where(rows.fades, np.minimum(-2 * np.log(np.abs(constants)), _SHORT_OF_LIMIT), constants)
+        is_unlogged = _looks_unlogged(rows, rows(trend, list(constants))[0], given.design, inputs.mean_names)
+        constants = rows.short_of_limits(np.where(rows.fades, -2 * np.log(np.abs(constants)), constants))
         if rows.model.form.link.power:
             rows.unit = float(np.mean(rows(trend, rows.coordinates(constants))[1] ** 2) ** -0.5)
         eta, readings, variances = _rough_predictors(rows, trend, constants)
@@ -212,9 +241,8 @@ def fit_latent(
         assert solution is not None
         field = working_fit(inputs, solution, choice)
         notes = fitting_notes(inputs, field.solution.objective.model, is_richer)
-        # By AIC, each parameter has to earn a unit of log-likelihood.
-        if solution.loglik - without_field < len(model.free) > model.noise_is_free:
-            notes.append("The data show no pattern that this kernel can find: the trend alone fits about as well.")
+        if is_unlogged:
+            notes.append("The offset's logarithm fits far better than the offset. If it is an exposure, pass that.")
         if not (blocks := solution.objective.solver).is_exact:
             notes.append(
                 f"The likelihood is approximate: {len(blocks.tiling.edges) - 1:,} blocks of sites are tied by"
@@ -225,5 +253,4 @@ def fit_latent(
             predictor.checked(field.solution.values, neighbours is None)
             notes.append(f"Each prediction is from its {predictor.predictors} nearest sites, or pools of them.")
         solution.objective.release()
-        del solution.working  # found again from the anchor, as a loaded fit finds it
         return LatentKriging(field, solution, notes)

@@ -164,13 +164,21 @@ class LaplaceLikelihood:
         """Of S^-1."""
         return self._shares**2 * self.solver.invert()[self.sites.site] + self._precisions * (1 - self._shares)
 
-    def working(self, point: Array) -> WorkingModel:
-        """Raises `NoFieldError` if there is none."""
-        (own, constants, _), trend = self.split(point), self.trend(point)
+    def _integrated(self, point: Array) -> tuple[FieldMode, float]:
+        own, constants, _ = self.split(point)
         self._prepare(own)
-        mode = self._mode(trend, self.rows.coordinates(constants))
+        mode = self._mode(self.trend(point), self.rows.coordinates(constants))
         if not np.isfinite(value := mode.value - self._factorise(mode.information) / 2):
             raise NoFieldError
+        return mode, value
+
+    def loglik(self, point: Array) -> float:
+        """Without a prior, or the work of a gradient."""
+        return float(self._integrated(point)[1])
+
+    def working(self, point: Array) -> WorkingModel:
+        """Raises `NoFieldError` if there is none."""
+        (mode, value), constants, trend = self._integrated(point), self.split(point)[1], self.trend(point)
         if not self.is_anchored:
             self.eta = trend + mode.field
         bends, diagonal = self.rows.bends(trend + mode.field, constants), self._diagonal()

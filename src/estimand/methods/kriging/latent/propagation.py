@@ -47,6 +47,9 @@ class PropagatedLikelihood(LaplaceLikelihood):
         reading = np.array([precision, precision * (centre + shift) + weighted[0].sum(axis=0)])
         return top + np.log(total * sd / np.sqrt(2 * np.pi * variance)), reading, weighted[1:].sum(axis=1)
 
+    def loglik(self, point: Array) -> float:
+        return float(self.working(point).score.value - self.model.log_prior(self.split(point)[0])[0])
+
     def working(self, point: Array) -> WorkingModel:
         (own, constants, _), trend, readings = self.split(point), self.trend(point), self._readings
         self._prepare(own)

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from estimand.errors import DataError
 from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.latent.rows import RowModel
 from estimand.methods.kriging.sites import Measurements
 from estimand.methods.regression.inputs import Inputs
 from estimand.methods.regression.model import RegressionModel
 from estimand.numerics.types import Array
+
+# The logarithm of a ratio of exposures, 7e10, that no survey has.
+_WIDEST_OFFSETS = 25.0
 
 
 class ResponseReader:
@@ -33,5 +37,11 @@ class ResponseReader:
     ) -> tuple[KrigingInputs, Measurements, Any, RowModel]:
         options = {name: own for name, own in self._inputs.options.items() if name in ("offset", "trials")}
         response = self._response._replace(offset=inputs.offset).take(rows.numbers)
-        inputs = replace(inputs, link=self._model.form.link.name, options=options)
+        link, offset = self._model.form.link, inputs.offset[rows.numbers]
+        if not link.power and offset.min() >= 0 and np.ptp(offset) > _WIDEST_OFFSETS:
+            raise DataError(
+                f"the offset runs from {offset.min():.3g} to {offset.max():.3g}, which is absurd on the {link.name}"
+                " scale; for an exposure, such as a population or an area, pass its logarithm"
+            )
+        inputs = replace(inputs, link=link.name, options=options, levels=self._inputs.levels)
         return inputs, rows, noise, RowModel(self._model, response)

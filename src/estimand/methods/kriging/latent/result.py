@@ -1,14 +1,15 @@
 """A fitted latent field: its parameters, and its predictions on the response's scale."""
 
 import math
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
 from scipy import special
 
-from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
+from estimand.errors import EstimationError
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import LogNormal, Normal
 from estimand.methods.kriging.exact import cross_covariance, refuse_unless_fits
@@ -18,7 +19,7 @@ from estimand.methods.kriging.latent.solution import LatentRegion, LatentSolutio
 from estimand.methods.kriging.latent.trend_test import latent_trend_test
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.result import Kriging, LeaveOneOut
+from estimand.methods.kriging.result import NO_PATTERN, Kriging, LeaveOneOut, simulated_average
 from estimand.methods.kriging.sites import Sites, Summary
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.solvers import SolverChoice
@@ -33,16 +34,22 @@ from estimand.results.result import Estimate, Test, check_level
 _NOISIEST = 1e4
 # Predictions allow for the kernel's uncertainty if the rows are worth fewer precise ones, and the sites are few.
 _MANY_READINGS, _AFFORDABLE_SITES = 100, 250
+# It is worth a longer wait where a variance is within a standard error of 0, as a flat map would look certain.
+_AFFORDABLE_IF_VAGUE = 500
 # The sd of the logarithm of the variance, in its weak prior. The link gives it a natural size.
 _WIDTH = 1.25
-# Joint draws for the interval of an average, and the most numbers that are drawn at once.
-_DRAWS, _BATCH = 8000, 1 << 22
 
 
-def working_fit(inputs: KrigingInputs, solution: LatentSolution, choice: SolverChoice) -> Kriging:
-    """Ordinary kriging of Normal readings, each with a known noise, that give the field the same posterior."""
+def working_fit(
+    inputs: KrigingInputs, solution: LatentSolution, choice: SolverChoice, noise: Array | None = None
+) -> Kriging:
+    """Ordinary kriging of Normal readings, each with a known noise, that give the field the same posterior.
+
+    With another `noise`, only its mean is the same.
+    """
     likelihood, found, values = solution.objective, solution.working, np.r_[solution.values[:-1], 1.0]
-    given, noise = likelihood.sites.rows, np.minimum(found.noise, _NOISIEST * likelihood.rows.unit**2)
+    given = likelihood.sites.rows
+    noise = np.minimum(found.noise if noise is None else noise, _NOISIEST * likelihood.rows.unit**2)
     y = given.design @ solution.coef + found.field + noise * found.pulls
     sites = Sites(given._replace(y=y, noise=noise + solution.values[-1] * given.noise), inputs.mean_names, inputs.globe)
     model = CovarianceModel(likelihood.model.kernel, 1.0, inputs.names, inputs.globe)
@@ -68,7 +75,7 @@ class LatentKriging(Kriging):
         laplace.objective.is_anchored = True
         self._describe(field.inputs, laplace, notes, restricted=False)
         self.solution, self.family, self.link = field.solution, self._rows.model.family, field.inputs.link
-        self.loglik, self.solver = laplace.loglik, "exact" if laplace.objective.solver.is_exact else "blocks"
+        self.solver, self.levels = "exact" if laplace.objective.solver.is_exact else "blocks", field.inputs.levels
         self.approximation = laplace.objective.name
         self.n_params += len(laplace.constants)
         taken, model = {slot.name for slot in self._model.slots} | {"mean"}, self._rows.model
@@ -76,6 +83,11 @@ class LatentKriging(Kriging):
         self._labels = {name: "family." * (label in taken) + label for name, label in named.items()}
         has_mean = self.inputs.mean_is_constant and bool(self.inputs.mean_names)
         self._region = LatentRegion(laplace, has_mean, self._labels)
+
+    @cached_property
+    def loglik(self) -> float:  # type: ignore[override]
+        """It compares with that of any other family or trend on the same rows."""
+        return self.laplace.common_loglik()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -163,8 +175,24 @@ class LatentKriging(Kriging):
             typical = LogNormal(2 * np.log(self._rows.unit), _WIDTH)
             named = {slot.label: typical for slot in holes if slot.is_variance and not slot.prior}
             worth = np.sum(1 / (1 + field.solution.objective.sites.patch.noise / self._rows.unit**2))
-            field.known_kernels = field.kernels_under(named, _AFFORDABLE_SITES * bool(worth < _MANY_READINGS))
+            variances = [i for i, slot in enumerate(holes) if slot.is_variance]
+            is_vague = not np.all(self.laplace.log_cov.diagonal()[variances] < 1)
+            sites = (_AFFORDABLE_IF_VAGUE if is_vague else _AFFORDABLE_SITES) * bool(worth < _MANY_READINGS)
+            judge = self._calibrated() if holes and len(self._sites.patch) < sites else field
+            field.known_kernels = judge.kernels_under(named, sites)
         return field.known_kernels
+
+    @np.errstate(all="ignore")
+    def _calibrated(self) -> Kriging:
+        """The working fit, with no reading further from its row's predictor than the family makes likely.
+
+        A zero among clumped counts has a steep score but next to no information. As a reading it is wild, and only a
+        huge variance would explain it. So its information is raised to its squared score, or to that which is expected.
+        """
+        own, found = self.laplace, self.laplace.working
+        expected = self._rows.expected_information(own.objective.trend(own.point) + found.field, own.constants)
+        noise = 1 / np.maximum(1 / found.noise, np.fmin(expected, found.pulls**2))
+        return working_fit(self.inputs, own, SolverChoice.of(self.solution.objective.solver), noise)
 
     def _new(self, new: Any, offset: Any, trials: Any, noise_variance: Any, scale: Any) -> tuple[NewPoints, Array, Any]:
         """The points with their whole offsets, their nuggets, and their trials."""
@@ -255,9 +283,26 @@ class LatentKriging(Kriging):
     def exceedance(self, new: Any, threshold: Any, **options: Any) -> Array:
         """The chance that a new observation is above `threshold`, or with `latent=True` that the mean response is.
 
-        The options are those of `predictive`.
+        The options are those of `predictive`. Without `scale`, a threshold that is plainly on another is refused.
         """
+        if options.get("scale") is None and not self._rows.model.form.family.support.whole:
+            self._refuse_other_scale(threshold)
+        elif options.get("scale") is None:
+            self._refuse_rate(new, np.asarray(threshold, float), options)
         return self.predictive(new, **options).sf(threshold)
+
+    def _refuse_rate(self, new: Any, threshold: Array, options: dict[str, Any]) -> None:
+        """A count that is over a fraction is merely not 0, which nobody who names a rate is asking."""
+        if not (threshold.size and np.all((threshold > 0) & (threshold < 1))):
+            return
+        trials = self._new(new, *map(options.get, ("offset", "trials", "noise_variance", "scale")))[2]
+        is_total = trials is not None and bool(np.any(trials > 1))
+        if is_total or not options.get("latent"):
+            raise ValueError(
+                f"{self.inputs.response_name} is a count, and the threshold {threshold.flat[0]:g} looks like a rate or"
+                f" a probability; for that, pass latent=True (--mean){' and 1 trial in each new row' * is_total},"
+                ' and if it is meant as it is, pass scale="fitted"'
+            )
 
     @np.errstate(all="ignore")
     def sample(
@@ -301,12 +346,8 @@ class LatentKriging(Kriging):
         The options are those of `predictive`.
         """
         check_level(level)
-        options, rng = options | {"latent": True}, own_rng()
-        means = self.predict(new, **options)
-        sizes = (span.stop - span.start for span in spans(_DRAWS, max(_BATCH // max(means.size, 1), 1)))
-        batches = [self.sample(new, size, seed=rng, **options).reshape(size, -1).mean(axis=1) for size in sizes]
-        low, high = np.quantile(np.concatenate(batches), [0.5 - level / 2, 0.5 + level / 2]).tolist()
-        return Estimate(float(means.mean()), low, high, level, "simulated")
+        options = options | {"latent": True}
+        return simulated_average(self.predict(new, **options), partial(self.sample, new, **options), level)
 
     def covariance(
         self, new: Any, *, scale: str | None = None, latent: bool = False, noise_variance: Any = None
@@ -328,8 +369,7 @@ class LatentKriging(Kriging):
         solved = found.solved / likelihood.stretch
         precision = found.diagonal - np.vecdot(solved @ self.solution.mean_cov, solved)
         known = np.flatnonzero(precision > 1e-9 * found.diagonal)
-        variance = np.maximum(1 / precision - found.noise, 0.0)
-        mean = likelihood.trend(self.laplace.point) + found.field - variance * found.pulls
+        mean, variance = self.laplace.left_out(precision)
         rows, nothing = response.take(known), np.zeros(len(known))
         each = FieldPrediction(self._rows, self.laplace.constants, mean[known], variance[known], nothing, rows.trials)
         each.precision, y = rows.precision, rows.observed
@@ -342,6 +382,13 @@ class LatentKriging(Kriging):
     def _remarks_on_fit(self) -> list[str]:
         unknown = [label for label, error in self._constant_errors.items() if np.isnan(error)]
         notes = [f"The parameters are on the {self.link} scale, and the likelihood is by {self.approximation}."]
+        if self.levels:
+            notes.insert(0, f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}.")
+        # By AIC, each parameter has to earn a unit of log-likelihood.
+        if holes := len(self._model.free) - self._model.noise_is_free:
+            with suppress(EstimationError):
+                if self.laplace.gain_over_noise(self.inputs.names, self.inputs.globe) < holes:
+                    notes.insert(0, NO_PATTERN)
         return notes + [f"The data cannot tell {label} from its limit; a simpler family will do." for label in unknown]
 
     @property

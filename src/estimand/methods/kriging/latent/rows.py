@@ -11,10 +11,15 @@ from estimand.methods.regression.general import General, pairs
 from estimand.methods.regression.model import RegressionModel
 from estimand.methods.regression.response import Response
 from estimand.model.chart import Chart
+from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
 
 # For differences, as a share of the predictor's unit or of a coordinate.
 _STEP = 1e-4
+# Enough draws to know a row's expected information within a third, even for very clumped counts.
+_RESPONSES = 128
+# The largest logarithm of a constant that starts on its way to a limit.
+_SHORT_OF_LIMIT = 3.0
 
 
 def check_model(model: RegressionModel) -> None:
@@ -79,6 +84,10 @@ class RowModel:
     def _kernel(self) -> Any:
         return General(self.model).bind(self.response)
 
+    def short_of_limits(self, constants: Array) -> Array:
+        """For a start: at a limit, no gradient leads back."""
+        return np.where(self.fades, np.minimum(constants, _SHORT_OF_LIMIT), constants)
+
     def coordinates(self, constants: Array) -> list[Any]:
         """As the regression's kernel takes them."""
         return list(np.where(self.fades, np.exp(-constants / 2), constants))
@@ -116,6 +125,12 @@ class RowModel:
         model, rows = self.model, self.response
         others = model.held | self.chart.values(constants) | dict.fromkeys(model.form.trials, rows.trials)
         return model.form.member([eta], others, rows.precision)
+
+    def expected_information(self, eta: Array, constants: Array) -> Array:
+        """Each row's, over the responses that it might have had."""
+        rows = np.tile(np.arange(len(eta)), _RESPONSES)
+        tiled = RowModel(self.model, self.response.take(rows), self.unit).drawn(eta[rows], constants, own_rng())
+        return np.nanmean(tiled(eta[rows], self.coordinates(constants))[2].reshape(_RESPONSES, -1), axis=0)
 
     def drawn(self, eta: Array, constants: Array, rng: np.random.Generator) -> "RowModel":
         y, trials = self.member(eta, constants).unchecked_sample(rng, eta.shape).astype(float), self.response.trials

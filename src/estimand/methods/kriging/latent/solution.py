@@ -8,24 +8,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.errors import EstimationError
-from estimand.methods.kriging.kernels import Linear
-from estimand.methods.kriging.latent.blocks import NoFieldError
+from estimand.methods.kriging.kernels import Linear, Matern32
+from estimand.methods.kriging.latent.blocks import NoFieldError, Tiling
 from estimand.methods.kriging.latent.laplace import LaplaceLikelihood, WorkingModel
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.region import LikelihoodRegion
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
+from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.solution import Outcome
 from estimand.numerics.types import Array
 
 # The gain in log-likelihood at which to stop climbing. One more step follows.
 PRECISE = 1e-4
+# The same on blocks. More would pass for a move of the estimates.
+ROUGH = 1e-2
 # How far the coordinate of a family's constant may go, unless it has units, and how near a bound is at it.
 _FAR, _AT_BOUND = 16.0, 1e-6
 # Where a line parts presences from absences, the variance has no maximum. With this one, the map is a step already.
 _STEPLIKE = 100.0
 # In standard errors, the step for the differences of the gradient that give the observed information.
 _DIFFERENCE = 0.02
+# The log-likelihood that is reported has one block up to so many sites, and beyond that blocks of this size.
+_MOST_WHOLE, _COMMON_SIZE = 2500, 512
+# In the predictor's unit, the variance of a field that is not there; and blocks that are quick to factorise.
+_ABSENT, _SMALL_SIZE = 1e-8, 64
 
 
 def box_of(likelihood: LaplaceLikelihood) -> Box:
@@ -60,6 +68,31 @@ class LatentSolution(KrigingSolution):
     def loglik(self) -> float:
         return float(self.value - self.objective.model.log_prior(self.objective.split(self.point)[0])[0])
 
+    @np.errstate(all="ignore")
+    @one_blas_thread()
+    def common_loglik(self) -> float:
+        """With blocks that go by the sites alone. Those of a search go by the model too, and would bias its AIC."""
+        own, count = self.objective, len(self.objective.sites.patch)
+        if own.solver.is_exact:
+            return self.loglik
+        is_whole = count <= _MOST_WHOLE
+        tiling = Tiling.whole(count) if is_whole else Tiling.for_kernel(own.model, own.sites, self.values, _COMMON_SIZE)
+        return type(own)(own.model, own.sites, own.rows, tiling, own.eta).loglik(self.point)
+
+    @np.errstate(all="ignore")
+    @one_blas_thread()
+    def gain_over_noise(self, names: tuple[str, ...], globe: Any) -> float:
+        """In log-likelihood, over the same trend and nugget without a field."""
+        own, count, (_, *others) = self.objective, len(self.objective.sites.patch), self.objective.split(self.point)
+        kernel = Matern32(variance=_ABSENT * own.rows.unit**2, lengthscale=1.0)
+        model = CovarianceModel(kernel, own.model.slots[-1].held, names, globe)
+        tiling = Tiling(np.arange(count), np.r_[0:count:_SMALL_SIZE, count], np.arange(0))
+        plain = type(own)(model, own.sites, own.rows, tiling, own.eta)
+        # The nugget takes over the field's variance, as far as the rows show it.
+        nugget = np.log(self.values[-1] + np.var(self.working.field) + _ABSENT)
+        start = np.r_[[nugget] * model.noise_is_free, own.rows.short_of_limits(others[0]), others[1]]
+        return self.loglik - climb(plain, box_of(plain), start, ROUGH).score.value
+
     @property
     def constants(self) -> Array:
         return self.objective.split(self.point)[1]
@@ -92,6 +125,18 @@ class LatentSolution(KrigingSolution):
         if np.isfinite(slopes).all():
             found[moved], found[:, moved] = slopes, slopes.T
         return ((found + found.T) / 2)[np.ix_(seen, seen)]
+
+    def left_out(self, precision: Array) -> tuple[Array, Array]:
+        """The mean and variance of each row's predictor, if the other rows give its reading this precision."""
+        found = self.working
+        variance = np.maximum(1 / precision - found.noise, 0.0)
+        return self.objective.trend(self.point) + found.field - variance * found.pulls, variance
+
+    @property
+    def excess(self) -> float:
+        """Under a log link, the total of the rows' means, each from the other rows, over their real total."""
+        mean, variance = self.left_out(self.working.diagonal)
+        return float(np.exp(mean + variance / 2).sum() / self.objective.rows.response.y.sum())
 
     def simulated(self, factor: Array, rng: np.random.Generator) -> Any:
         """New rows at the same sites. `factor` is a root of the field's covariance there."""
