@@ -68,7 +68,7 @@ def _without_field(family: RegressionModel, response: Response, design: Array, n
 
 def _looks_unlogged(rows: RowModel, loglik: float, design: Array, names: Any) -> bool:
     """Whether the offset seems to be an exposure itself. `loglik` is that of the trend alone."""
-    offset = rows.response.offset
+    offset: Any = rows.response.offset
     if rows.model.form.link.name != "log" or offset.min() <= 0 or np.ptp(offset) < 1:
         return False
     with suppress(EstimationError):
