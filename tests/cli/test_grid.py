@@ -220,6 +220,7 @@ CELLS = [
         "params",
         lambda: es.krige("k ~ 1", D, coords=["x"], family=es.Binomial(), link="probit", trials="n", offset="y").params,
     ),
+    (f"{KRIGE} --level 0.8", "intervals", lambda: dict(es.krige("y ~ 1", D, coords=["x"]).confint(0.8))),
     (f"{KRIGE} --kernel rbf --reml", "params", lambda: kriged(kernel=es.kernels.RBF(), method="reml")),
     (f"{KRIGE} --noise-variance 0.1 --neighbours 5", "params", lambda: kriged(noise_variance=0.1, neighbours=5)),
     (
