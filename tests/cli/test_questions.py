@@ -265,3 +265,10 @@ def test_groups_and_columns_are_exported_one_by_one(estimand):
 
 def test_a_limit_that_is_not_a_number_is_named_as_such(estimand):
     assert "plain numbers" in estimand.error("fit d.csv t --spec 88% 96%")
+
+
+def test_a_report_of_capability_opens_with_it(estimand):
+    estimand("fit d.csv t --family normal --spec none 12 --report r.html")
+    z = (12 - D.t.mean()) / D.t.std(ddof=0)
+    ppm = float(f"{1e6 * stats.norm.sf(z):.2g}")
+    assert f"<h1>Ppk is {z / 3:.2f}, with about {ppm:,.0f} in a million (up to " in Path("r.html").read_text("utf-8")

@@ -104,3 +104,13 @@ def test_refusals():
         es.select([-1, 2], [es.Gamma(), es.Weibull()])
     with pytest.raises(ValueError, match="criterion"):
         es.select([1, 2], criterion="r2")
+
+
+@pytest.mark.parametrize("cells", [["1.2", "<0.5", "3.4", None], [1.2, "ND", 0.7], ["1,2", "3,1", ">100"]])
+def test_readings_with_limits_are_not_taken_for_labels(cells):
+    with pytest.raises(es.DataError, match="parse_censored"):
+        es.select(np.array(cells, object))
+
+
+def test_bands_are_still_labels():
+    assert es.select(["<18", "18-64", "65+", "18-64"]).names == ["Categorical"]

@@ -79,7 +79,11 @@ class Shown:
         """The answers, for the page. For groups, those of each."""
         if isinstance(self.result, Mapping):
             return {key: answer_parts(own) for key, own in self.answers.items()}
-        return answer_parts(self._replies, self.is_clock)
+        others = {name: own for name, own in self._replies.items() if name != "capability"}
+        return [
+            *(own for name, own in self._replies.items() if name not in others),
+            *answer_parts(others, self.is_clock),
+        ]
 
     def python(self) -> str | None:
         line = ""

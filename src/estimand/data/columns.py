@@ -155,8 +155,17 @@ def as_numbers(data: Any, what: str = "the data") -> Array:
             except OverflowError:
                 raise DataError(f"row {row} of {what} is too large for a float", row) from None
         elif not is_missing(value):
-            raise DataError(f"{what} must be numbers, but row {row} is {value!r:.60}; convert or remove it", row)
+            raise DataError(f"{what} must be numbers, but row {row} is {value!r:.60}; {_advice(str(value))}", row)
     return converted
+
+
+def _advice(text: str) -> str:
+    from estimand.data.files import cells
+
+    is_limit = cells.is_undetected(text := cells.tidy(text)) or cells.without_limit(text) != text
+    return (
+        "es.parse_censored reads such limits, and leaving them out biases a fit" if is_limit else "convert or remove it"
+    )
 
 
 def same_length(column: Array, length: int, what: str) -> Array:

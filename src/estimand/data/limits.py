@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored, piece_by_piece, refuse_labels
-from estimand.data.columns import is_lazy, is_number, name_of, per_row, refuse_first
+from estimand.data.columns import is_lazy, is_missing, is_number, name_of, per_row, refuse_first
 from estimand.data.files import cells
 from estimand.data.frames import as_labels
 from estimand.data.pairing import check_paired
 from estimand.data.parts import Lazy
 from estimand.data.quantities import with_limits
+
+_JUDGED_ROWS = 1000
 
 
 def _ends(cell: Any, decimal: str) -> tuple[float, float] | None:
@@ -22,6 +24,15 @@ def _ends(cell: Any, decimal: str) -> tuple[float, float] | None:
     if cells.is_undetected(text):
         return -np.inf, np.nan
     return cells.limit_ends(text, decimal) if (value := cells.number(text, decimal)) is None else (value, value)
+
+
+def has_limits(labels: Any) -> bool:
+    """Whether an array's first labels are numbers and limits, with some of each."""
+    if not isinstance(labels, np.ndarray):
+        return False
+    first = [cell for cell in labels[:_JUDGED_ROWS].tolist() if not is_missing(cell)]
+    ends = [_ends(cell, ".") or _ends(cell, ",") for cell in first]
+    return None not in ends and 0 < sum(own[0] == own[1] for own in ends if own) < len(ends)
 
 
 def parse_censored(texts: Any, limit: Any = None, decimal: str = ".") -> Censored:

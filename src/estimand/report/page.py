@@ -18,7 +18,7 @@ from matplotlib.text import Text
 
 from estimand.errors import DataError, NotSavedError
 from estimand.report.files import PathLike, write_atomically
-from estimand.report.findings import findings, opening
+from estimand.report.findings import Findings, findings, opening
 from estimand.report.lives import is_life_data
 from estimand.report.plots import pictures
 from estimand.report.plots.bands import LEVEL
@@ -139,11 +139,19 @@ def _sections(
     for place, key in enumerate(islice(groups, _MOST_SECTIONS)):
         if isinstance(own := groups[key], Estimate):  # its row in the table says it all
             return
-        found = opening(own, level)
+        found = _led_by(opening(own, level), added.get(key, ()))
         words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], reword, "h4")
         drawn = list(islice(_pictures(own, options), int(place < _MOST_PICTURED)))
         name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         yield Section(printable(name), printable(found.headline), found.tone, words, drawn)
+
+
+def _led_by(found: Findings, parts: Iterable[Any]) -> Findings:
+    """An answer with a headline of its own is what the reader came for. That a model fits is then no good news."""
+    if len(headlines := [part.headline for part in parts if hasattr(part, "headline")]) != 1:
+        return found
+    tone = "plain" if found.tone == "good" else found.tone
+    return found._replace(headline=headlines[0], parts=[f"{found.headline}.", *found.parts], tone=tone)
 
 
 def _caps(n_groups: int) -> str:
@@ -163,10 +171,10 @@ def write_report(
     **options: Any,
 ) -> None:
     """See `Result.report`. The command adds how it read its file, and rewords rows as that file's lines."""
-    by_group, parts = (parts, ()) if isinstance(parts, Mapping) else ({}, parts)
+    by_group, parts = (parts, ()) if isinstance(parts, Mapping) else ({}, list(parts))
     options |= {"level": level} if level != LEVEL else {}  # pictures have their own defaults, such as no band
     with np.errstate(all="ignore"), showing_level(level):
-        found, drawn = findings(result, level), list(_pictures(result, options))
+        found, drawn = _led_by(findings(result, level), parts), list(_pictures(result, options))
         sections = list(_sections(result, by_group, level, reword, options)) if isinstance(result, Mapping) else []
     reading: list[Part] = [Heading("How the file was read"), *file_notes] if file_notes else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")

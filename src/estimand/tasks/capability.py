@@ -42,6 +42,17 @@ class Capability(Result):
     def __getitem__(self, name: str) -> Estimate:
         return self.estimates[name]
 
+    @property
+    def headline(self) -> str:
+        """The finding, as a report begins."""
+        outside, index = self["ppm outside"], self["Ppk"]
+        limits = "limits" if np.isfinite(self.limits).all() else "limit"
+        share = f"about {_shown('ppm', float(f'{outside.value:.2g}'))}" if outside.value >= 1 else "under 1"
+        most = f" (up to {_shown('ppm', float(f'{outside.high:.2g}'))})" * (
+            outside.side != "lower" and outside.high >= 1
+        )
+        return f"Ppk is {index.value:.2f}, with {share} in a million{most} outside the {limits}"
+
     def to_frame(self) -> "pd.DataFrame":
         """A pandas frame with a row for each estimate: `value`, `low` and `high`."""
         import pandas as pd

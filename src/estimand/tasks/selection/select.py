@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.levels import is_numbers_as_text
+from estimand.data.limits import has_limits
 from estimand.data.parts import holds_text
 from estimand.data.reading import read_column, read_sample
 from estimand.errors import DataError, NoEstimateError
@@ -101,6 +102,11 @@ def _select_labels(labels: Any, models: list[Distribution] | None, criterion: st
     if models is None and is_numbers_as_text(labels):
         raise DataError(
             "the data is numbers written as text; convert them, or fit es.Categorical() to treat them as labels"
+        )
+    if models is None and has_limits(labels):
+        raise DataError(
+            "the data is numbers, some written as limits such as <0.5; read it with es.parse_censored, or fit"
+            " es.Categorical() to treat them as labels"
         )
     fits = {name: fit_model(model, labels, **options) for name, model in by_name(models or [Categorical()]).items()}
     entries = [Entry(name, found, getattr(found, criterion)) for name, found in fits.items()]
