@@ -68,7 +68,8 @@ def test_refusals():
 
 
 def test_study_of_the_normal():
-    frame = es.study(es.Normal(0, 2), [5, 50], replicates=20_000).to_frame().set_index(["estimator", "quantity", "n"])
+    study = es.study(es.Normal(0, 2), [5, 50], "mle", replicates=20_000)
+    frame = study.to_frame().set_index(["estimator", "quantity", "n"])
     for n in (5, 50):
         row = frame.loc["mle", "variance", n]
         assert abs(row.bias + 4 / n) < 3.5 * row.bias_error

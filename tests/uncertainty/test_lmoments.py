@@ -64,14 +64,15 @@ def test_log_pearson_is_fitted_to_the_logarithms():
 
 
 @pytest.mark.parametrize("model", [es.GEV(), es.GEV(shape=0.1), es.StudentT(), es.Shifted(es.Weibull())], ids=repr)
-@pytest.mark.parametrize(("origin", "unit"), [(0.0, 1e-30), (0.0, 1e30), (1e7, 1.0)])
-def test_units_change_nothing(model, origin, unit):
-    for method in ("calibrated", "wald"):
-        own, moved = (
-            fit(model, x).estimate(flood, method=method, scale="identity" if method == "wald" else None)
-            for x in (X, origin + unit * X)
-        )
-        assert_allclose((np.array([moved.value, moved.high]) - origin) / unit, [own.value, own.high], rtol=1e-4)
+def test_units_change_nothing(model):
+    def answers(origin, unit):
+        own = fit(model, origin + unit * X)
+        found = own.estimate(flood, method="calibrated"), own.estimate(flood, method="wald", scale="identity")
+        return (np.array([[one.value, one.high] for one in found]) - origin) / unit
+
+    expected = answers(0.0, 1.0)
+    for origin, unit in [(0.0, 1e-30), (0.0, 1e30), (1e7, 1.0)]:
+        assert_allclose(answers(origin, unit), expected, rtol=1e-4)
 
 
 def test_frequencies_are_repeated_rows():

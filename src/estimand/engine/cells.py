@@ -1,4 +1,4 @@
-"""Quicker ways to the likelihood of rounded values and other intervals. Each checks itself at every point."""
+"""Quicker ways to the likelihood of rounded values, other intervals and tails. Each checks itself at every point."""
 
 import math
 from collections.abc import Callable
@@ -17,6 +17,8 @@ Summand = Callable[[Any], list[Value]]
 _UNSEEN = 1e-3
 # An interval with less than this share of its tail has lost too many digits.
 _CANCELLED = 1e-4
+# A tail below about this is not found by subtraction, which would lose its digits.
+_SMALL_TAIL = 0.01
 _SIGNS = np.array([[-2.0], [2.0]])
 
 
@@ -93,3 +95,14 @@ def by_tails(low: Array, high: Array, weights: Array, tails_at: Callable[..., Su
         return total if math.isfinite(sum(total)) and not np.count_nonzero(chances < _CANCELLED) else plain(point)
 
     return evaluate
+
+
+def above_zero(mass: Summand, weight: float, tail: Summand, point: Any) -> Any:
+    """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
+    log_mass, *slopes = mass(point)
+    if np.ndim(log_mass) or not -np.inf < log_mass < -_SMALL_TAIL:
+        return tail(point)
+    rest, gradient = -np.expm1(log_mass), np.array(slopes[: len(point)])
+    hessian = np.outer(gradient, gradient).ravel() / rest + slopes[len(point) :]
+    factor = -weight * np.exp(log_mass) / rest
+    return [weight * np.log1p(-np.exp(log_mass)), *(factor * gradient), *(factor * hessian)]

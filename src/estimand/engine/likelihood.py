@@ -14,7 +14,7 @@ from estimand.data.fold import SMALL_BLOCK
 from estimand.data.rows import COUNTS, Kind, Lattice, Rows, Term
 from estimand.data.sample import Sample
 from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
-from estimand.engine.cells import Summand, by_density, by_tails, is_fine
+from estimand.engine.cells import Summand, above_zero, by_density, by_tails, is_fine
 from estimand.engine.programs import log_probability, programs_for
 from estimand.families.constraints import Constraint
 from estimand.families.counts import CountFamily
@@ -165,7 +165,7 @@ class Likelihood:
         is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == x.shape == (1,)
         if is_one_tail and isinstance(model, CountFamily) and x[0] == 0:
             mass = self._traced(term._replace(kind=Kind.EXACT, weights=np.ones(1), all_ones=False))
-            return partial(_above_zero, mass, term.weights[0], self._traced(term))
+            return partial(above_zero, mass, term.weights[0], self._traced(term))
         return self._traced(term)
 
     def _traced(self, term: Term) -> Summand:
@@ -251,18 +251,6 @@ def _shift(gradient: Array, curvature: Array, hessian: Array) -> float:
     cov = covariance(hessian)
     relative = cov @ curvature
     return float(np.sqrt(np.maximum(abs(gradient @ cov @ gradient), abs(np.trace(relative @ relative)))))
-
-
-def _above_zero(mass: Summand, weight: float, tail: Summand, point: Any) -> Any:
-    """The `tail` above a count of zero, from that count's log `mass`, whose derivatives need no differences."""
-    log_mass, *slopes = mass(point)
-    # Subtraction would lose the digits of a small tail.
-    if np.ndim(log_mass) or not -np.inf < log_mass < -0.01:
-        return tail(point)
-    rest, gradient = -np.expm1(log_mass), np.array(slopes[: len(point)])
-    hessian = np.outer(gradient, gradient).ravel() / rest + slopes[len(point) :]
-    factor = -weight * np.exp(log_mass) / rest
-    return [weight * np.log1p(-np.exp(log_mass)), *(factor * gradient), *(factor * hessian)]
 
 
 def with_row_values(dist: Family, held: Mapping[str, Array]) -> Family:

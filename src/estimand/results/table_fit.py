@@ -65,6 +65,8 @@ class TableFit(Fit):
     has_rows = True
     # The rows that the likelihood leaves out lack any, or all, of their entries.
     _lacking: Any = staticmethod(np.any)
+    # The parameter that `_short_of_limit` makes `ENDLESS`.
+    _endless_at_limit: str | None = None
 
     def __init__(self, model: Multivariate, matrix: Matrix, solution: TableSolution) -> None:
         self.model, self._matrix, self._solution, self._fitted_model = model, matrix, solution, solution.model
@@ -178,7 +180,7 @@ class TableFit(Fit):
 
     def _parameter(self, dist: Any, name: str) -> Any:
         value = dist.given[name]
-        return value + np.inf if name in ("df", "alpha") and value.sum() > ENDLESS / 2 else value
+        return value + np.inf if name == self._endless_at_limit and value.sum() > ENDLESS / 2 else value
 
     def _labels(self) -> list[str]:
         return [str(name) for name in self.dist.names or range(self.dist.dim)]

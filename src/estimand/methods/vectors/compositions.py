@@ -89,6 +89,8 @@ class MultinomialFit(CompositionFit):
 class AlphaFit(CompositionFit):
     """A Dirichlet or a DirichletMultinomial, fitted."""
 
+    _endless_at_limit = "alpha"
+
     @cached_property
     def _inverse_information(self) -> Array:
         if not self._estimated:

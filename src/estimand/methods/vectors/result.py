@@ -42,6 +42,8 @@ _MOST_CORRELATIONS = 10
 class EllipticalFit(FitByEM, TableFit):
     """A multivariate Normal or t, fitted. `n_incomplete` of its `n` rows lack some entries."""
 
+    _endless_at_limit = "df"
+
     _solution: EllipticalSolution
     _lacking = staticmethod(np.all)
 
