@@ -47,10 +47,9 @@ class Capability(Result):
         """The finding, as a report begins."""
         outside, index = self["ppm outside"], self["Ppk"]
         limits = "limits" if np.isfinite(self.limits).all() else "limit"
-        share = f"about {_shown('ppm', float(f'{outside.value:.2g}'))}" if outside.value >= 1 else "under 1"
-        most = f" (up to {_shown('ppm', float(f'{outside.high:.2g}'))})" * (
-            outside.side != "lower" and outside.high >= 1
-        )
+        value, high = (_shown("ppm", float(f"{number:.2g}")) for number in (outside.value, outside.high))
+        share = f"about {value}" if outside.value >= 1 else "under 1"
+        most = f" (up to {high})" * (outside.side != "lower" and outside.high >= 1)
         return f"Ppk is {index.value:.2f}, with {share} in a million{most} outside the {limits}"
 
     def to_frame(self) -> "pd.DataFrame":
