@@ -149,6 +149,10 @@ class Family(Fittable):
         """The ends of the support, where they depend on the parameters."""
         return self.support.low, self.support.high
 
+    def quantile_bracket(self, log_odds: Array) -> tuple[Value, Value]:
+        """Between which a search for these quantiles stays."""
+        return self._bounds()
+
     def _quantile(self, q: Array) -> Array:
         return numerical.invert(self, np.log(q) - np.log1p(-q))
 

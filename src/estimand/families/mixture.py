@@ -26,6 +26,9 @@ from estimand.numerics.quadrature import log_sum
 from estimand.numerics.special import log1mexp, log_add
 from estimand.numerics.types import Array, Value
 
+# More quantiles than this start from a table. Beyond these log odds, a share is too near 0 or 1 to pass to a component.
+_FEW_QUANTILES, _BRACKETED = 20, 25.0
+
 MOST_COMPONENTS = 200
 
 _Tied = str | Sequence[str] | None
@@ -301,6 +304,18 @@ class Mixture(BaseMixture, Family):
             return np.moveaxis(of(x.astype(float)), 0, -1 if shape else 0)
         return map_rows(lambda rows: of(rows[0]), x.reshape(-1, 1), *shape, dtype=dtype).reshape(x.shape + shape)[()]
 
+    def quantile_bracket(self, log_odds: Array) -> tuple[Value, Value]:
+        """It is among the components' own. From a gap between them, Newton's step would land far outside."""
+        low, high = self._bounds()
+        is_plain = not (self.period or self.support.whole) and np.all(np.abs(log_odds) < _BRACKETED)
+        if not (is_plain and (np.size(log_odds) < _FEW_QUANTILES or self.batch_shape)):
+            return low, high
+        # A little to each side, so that rounding cannot leave the answer out.
+        below, above = (
+            [part._quantile(1 / (1 + np.exp(side - log_odds))) for part in self.components] for side in (0.1, -0.1)
+        )
+        return np.fmax(low, functools.reduce(np.minimum, below)), np.fmin(high, functools.reduce(np.maximum, above))
+
     def rough_quantile(self, log_odds: Array) -> Value:
         if self.period:
             grid = np.linspace(0, self.period, 513)
@@ -308,7 +323,7 @@ class Mixture(BaseMixture, Family):
                 return self.period / (1 + np.exp(-log_odds))
             masses = np.cumsum(np.exp(self._logpdf((grid[1:] + grid[:-1]) / 2)) + 1e-300)
             return np.interp(masses[-1] / (1 + np.exp(-log_odds)), np.append(0.0, masses), grid)
-        if np.size(log_odds) < 20 or self.batch_shape:
+        if np.size(log_odds) < _FEW_QUANTILES or self.batch_shape:
             shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
             return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
         shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 100)))

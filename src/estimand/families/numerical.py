@@ -263,7 +263,7 @@ def invert(dist: "Family", log_odds: Array, guess: Array | None = None, is_exact
     """
     shape = np.broadcast_shapes(dist.batch_shape, np.shape(log_odds)) or (1,)
     guess = dist.rough_quantile(log_odds) if guess is None else guess
-    target, start, low, high = (np.full(shape, v).ravel() for v in (log_odds, guess, *dist._bounds()))
+    target, start, low, high = (np.full(shape, v).ravel() for v in (log_odds, guess, *dist.quantile_bracket(log_odds)))
     flat = dist.member_at(shape, np.unravel_index(np.arange(target.size), shape)) if dist.batch_shape else dist
 
     def excess(x: Array, which: Array) -> tuple[Array, Array]:
