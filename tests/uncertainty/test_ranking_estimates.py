@@ -134,3 +134,20 @@ def test_what_is_derived_from_the_rows_of_a_rejected_fit_answers_too():
     total = ranking.estimate(lambda d: es.Compound(es.Poisson(4), d).quantile(0.9), **few)
     simulated = [rng.choice(x, count).sum() for count in rng.poisson(4, 5000)]
     assert total.low < total.value == pytest.approx(np.quantile(simulated, 0.9), rel=0.03)
+
+
+def test_counts_are_not_averaged_with_what_was_rounded_to_them():
+    x = np.repeat([0, 1, 2, 3, 4, 5], [28, 35, 16, 7, 3, 1])
+    ranking = es.select(x, [es.Poisson(), es.Gamma(), es.Weibull()])
+    assert ranking.names[0] == "Poisson" and len(ranking.plausible) == 3
+    assert ranking.estimate(lambda d: d.sf(0)).value == pytest.approx(stats.poisson.sf(0, x.mean()))
+    assert ranking.estimate(lambda d: d.quantile(0.9)).value == stats.poisson.ppf(0.9, x.mean())
+
+
+def test_a_coarse_gauge_does_not_choose_the_family():
+    x = np.repeat([9.99, 10.0, 10.01], [20, 158, 22])
+    ranking = es.select(x, [es.Normal(), es.Logistic()])
+    steps = np.rint(100 * (x - 10))
+    sd = stats.norm.fit(stats.CensoredData.interval_censored(steps - 0.5, steps + 0.5))[1] / 100
+    assert ranking.names[0] == "Normal"
+    assert ranking.best.dist.sd == pytest.approx(sd, rel=1e-3)

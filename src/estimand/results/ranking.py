@@ -152,6 +152,8 @@ class Ranking(Result):
         self, function: Question, level: float, method: str, scale: str | None, replicates: int | None, seed: Seed
     ) -> Estimate:
         chosen = [i for i in self.plausible if self.fits[i].has_own_intervals]
+        # One model describes the counts themselves, and another what was rounded to them. Their answers do not mix.
+        chosen = [i for i in chosen if _is_of_counts(self.fits[i]) == _is_of_counts(self.fits[chosen[0]])]
         weights = self.weights[chosen] / self.weights[chosen].sum()
         fits = [self.fits[i] for i in chosen]
         points, failed = averaged(fits, weights, function, level, method, scale, replicates, seed)
@@ -207,6 +209,10 @@ class Ranking(Result):
 
     def _parts(self) -> list[Part]:
         return [*self.table_parts(), *self.best._parts(), Heading("Verdict"), *self.verdict._parts()]
+
+
+def _is_of_counts(fit: Any) -> bool:
+    return isinstance(fit, FamilyFit) and fit.dist.support.whole
 
 
 def _numbers(value: Array, low: Array, high: Array) -> tuple[Any, Any, Any]:

@@ -25,6 +25,10 @@ _FEWEST_CLASSES, _LEAST_TIED = 5, 0.75
 _BESIDE_ZERO = 8
 # A Gamma of shape 0.05 gives its zero cell about this many times what those values suggest.
 _BEYOND_ROUNDING = 100.0
+# The distinct readings of a coarse gauge. Fewer leave no estimate of a spread.
+_FEWEST_READINGS, _MOST_READINGS = 3, 20
+# A value with more than this share of the rows is a spike.
+_SPIKE = 0.9
 
 
 def apparent_lattice(sample: Sample) -> Lattice | None:
@@ -74,11 +78,23 @@ def zeros_are_exact(sample: Sample) -> bool:
     return sample.resolution is None and zeros > _BEYOND_ROUNDING * expected
 
 
+def _coarse_step(sample: Sample) -> float | None:
+    """That of a gauge, if it is wider than the values' spread. Taken as exact, its ties would choose the shape."""
+    values, counts = sample.readings
+    if not (sample.plain and _FEWEST_READINGS <= len(values) <= _MOST_READINGS and (grid := _grid_of_all(sample))):
+        return None
+    if counts.max() > _SPIKE * counts.sum():
+        return None
+    spread = np.sqrt(np.average((values - np.average(values, weights=counts)) ** 2, weights=counts))
+    # Whole numbers may be counts, whose families have their own step.
+    return grid.step if grid.step > spread and (grid.step == 1 or not sample.whole) else None
+
+
 def needed_resolution(sample: Sample, models: Sequence[Distribution]) -> float | None:
     """The step that the data was rounded to, if values lie on a boundary, where they cannot be taken as exact.
 
     On an end of its support a density is often zero or infinite. On a truncation point, they stand for values beyond.
-    And only a probability can be compared with a mass at zero.
+    And only a probability can be compared with a mass at zero. A coarse gauge's values are never exact.
     """
     densities = [model for model in models if not has_mass_at_zero(model)]
     if 0 < len(densities) < len(models) and 0 in sample.readings.values:
@@ -90,7 +106,7 @@ def needed_resolution(sample: Sample, models: Sequence[Distribution]) -> float |
         return (grid := _written_grid(sample)) and grid.step
     cuts = set() if sample.source.has_row_windows else extremes & set(sample.source.window or ())
     grid = _grid_of_all(sample) if cuts else None
-    return grid.step if grid and all(_is_whole_cell(sample, cut, grid.step) for cut in cuts) else None
+    return grid.step if grid and all(_is_whole_cell(sample, cut, grid.step) for cut in cuts) else _coarse_step(sample)
 
 
 def _counted(rows: Rows) -> Rows:
