@@ -473,12 +473,14 @@ class Kriging(Fit):
         # By AIC, each parameter has to earn a unit of log-likelihood.
         if model.noise_is_free and self.solution.objective.gain_over_noise(self.loglik) < len(model.free) - 1:
             notes.append(NO_PATTERN)
-        if self._values[-1] == 0 and (miss := self._interpolation_error()) > _MISSED * np.ptp(self._sites.rows.y) > 0:
+        miss, floor = self._interpolation_error() if self._values[-1] == 0 else 0.0, self._floors.mean()
+        misses = miss > _MISSED * np.ptp(self._sites.rows.y) > 0
+        if misses and not model.noise_is_free:
             notes.append(
                 f"This kernel is too smooth to pass through the data, and misses them by up to {miss:.2g}."
                 " Put any steep trend in the mean, estimate the noise, or use a rougher kernel."
             )
-        elif (floor := self._floors.mean()) > _FLOORED * self._values[-1] * self._sites.patch.noise.mean() > 0:
+        elif misses or floor > _FLOORED * self._values[-1] * self._sites.patch.noise.mean() > 0:
             notes.append(
                 f"The kernel's variance is so large that the allowance for rounding acts as a noise variance of"
                 f" {floor:.2g}, beside noise_variance. Put any steep trend in the mean."
