@@ -20,7 +20,7 @@ from estimand.progress import progress
 _MOST_PEAKS = 8
 # The share of the draws that are from wide, heavy-tailed shapes, which bound the weights.
 _GUARDING = 0.25
-_PILOT, _MOST_ATTEMPTS = 1 << 12, 5
+_PILOT, _LONGER, _MOST_ATTEMPTS = 1 << 12, 4, 5
 # A proposal is adapted for as long as each is better than all before it by this factor.
 _IMPROVEMENT = 1.2
 # As shares of the draws that are effective: a proposal is left as it is above the first, and given up below the second.
@@ -118,6 +118,9 @@ def importance_sampling(
             found.extend(log_density, max(min(_PILOT, wanted // 2), 4 * enough) << min(attempt, 2), advance)
             if found.unknown > _MOST_UNKNOWN * len(found.points) and found.efficiency < _EFFICIENT:
                 raise EndlessError
+            # One large weight can spoil a pilot by chance, and a longer one costs far less than the chains.
+            if found.effective < enough < _LONGER * found.effective:
+                found.extend(log_density, (_LONGER - 1) * len(found.points), advance)
             if found.effective < enough:
                 return None
             is_improving, best = found.efficiency > _IMPROVEMENT * best, max(best, found.efficiency)
