@@ -8,7 +8,7 @@ import estimand as es
 
 # Longer than anything that is fetched whole.
 ROWS = 280_000
-# A cluster that watches itself uses the processor for as long as the session lasts.
+# A cluster that watches itself uses the processor until the last test ends.
 QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",

@@ -20,8 +20,6 @@ from estimand.numerics.types import Array
 
 # The share that is added to each knot's variance, so that a smooth kernel's matrix can be factorised.
 _JITTER = 1e-9
-# The side of a matrix too small to be worth asking about the memory.
-_SURELY_FITS = 1000
 # Entries in a panel, whose temporaries fit a core's own cache, and the most sites whose distances are kept.
 _PANEL, _KEEP_DISTANCES = 1 << 15, 4000
 
@@ -76,8 +74,7 @@ class Blocks:
         count, widest = len(tiling.order), np.diff(tiling.edges).max()
         way_out = "leave solver out" if self.is_exact else "fit parts of the map with by="
         size = int(np.sqrt(count * (widest + len(tiling.knots))))
-        if size > _SURELY_FITS:
-            refuse_unless_fits(size, 5, f"a latent field at {count:,} sites", way_out)
+        refuse_unless_fits(size, 5, f"a latent field at {count:,} sites", way_out)
         self._points, self._knots = (sites.patch.points.take(own, axis=1) for own in (tiling.order, tiling.knots))
         self._spans, self._back = list(map(slice, tiling.edges, tiling.edges[1:])), np.argsort(tiling.order)
         self._kept: dict[int, list[tuple[slice, PointPairs]]] = {}
