@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from members import MEMBERS, Rayleigh
+from members import MEMBERS, Rayleigh, each
 from scipy import stats
 from wrapped import WRAPPED
 
@@ -90,8 +90,8 @@ def in_excel(formula, n=N):
 
 
 def in_r(codes, folder, n=N):
-    each = "{}\nwriteBin(as.double(x), out)\n".format
-    body = "".join(each(code.replace("n <- 1000", f"n <- {n}")) for code in codes)
+    written = "{}\nwriteBin(as.double(x), out)\n".format
+    body = "".join(written(code.replace("n <- 1000", f"n <- {n}")) for code in codes)
     (folder / "draw.R").write_text(f'options(warn = 2); set.seed(0); out <- file("x", "wb")\n{body}close(out)', "utf-8")
     subprocess.run(["Rscript", "draw.R"], cwd=folder, check=True)
     return np.fromfile(folder / "x").reshape(len(codes), -1)
@@ -118,7 +118,7 @@ def test_the_draws_in_r_follow_the_distribution(tmp_path):
         assert_follows(x, dist, judge)
 
 
-@pytest.mark.parametrize("member", [member for member in MEMBERS if not member.dist.circular], ids=str)
+@each([member for member in MEMBERS if not member.dist.circular])
 def test_scipys_parameters_rebuild_the_distribution(member):
     found, x = member.dist.export("scipy"), member.dist.quantile([0.1, 0.5, 0.9])
     if found.function:
