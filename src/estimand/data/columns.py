@@ -1,6 +1,7 @@
 """Turn what users pass as a column into a NumPy array, without copying where that can be avoided."""
 
 import numbers
+import re
 import sys
 from collections.abc import Iterator, Mapping, Set
 from decimal import Decimal
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from estimand.data.foreign import is_a
+from estimand.data.spellings import NON_DETECT
 from estimand.errors import DataError, NeedsMemoryError
 from estimand.numerics.types import Array
 
@@ -160,12 +162,9 @@ def as_numbers(data: Any, what: str = "the data") -> Array:
 
 
 def _advice(text: str) -> str:
-    from estimand.data.files import cells
-
-    is_limit = cells.is_undetected(text := cells.tidy(text)) or cells.without_limit(text) != text
-    return (
-        "es.parse_censored reads such limits, and leaving them out biases a fit" if is_limit else "convert or remove it"
-    )
+    if re.fullmatch(NON_DETECT, text.strip(), re.IGNORECASE):
+        return "es.parse_censored reads such limits, and leaving them out biases a fit"
+    return "convert or remove it"
 
 
 def same_length(column: Array, length: int, what: str) -> Array:

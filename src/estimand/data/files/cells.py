@@ -8,6 +8,8 @@ from decimal import Decimal
 
 from estimand.data.spellings import NO_CATEGORY as NO_CATEGORY
 from estimand.data.spellings import NO_LABEL as NO_LABEL
+from estimand.data.spellings import NON_DETECT as NON_DETECT
+from estimand.data.spellings import UNDETECTED
 from estimand.data.spellings import name_key as name_key
 
 NO_NUMBER = NO_CATEGORY | {"none", "nil"}
@@ -48,10 +50,8 @@ _MEASUREMENT = re.compile(
     r"(?:\D{0,4}[^\dA-Za-z])?\d[\d,' ]*[.,]\d+(?![-.,/:]?\d).{0,24}"
     rf"|(?:[A-Z]{{1,3}}[{_SIGNS}]|USD|EUR|GBP|JPY|CNY|CHF|INR|CAD|AUD|kr\.?|Rs\.?) ?\d[\d,' ]*"
 )
-_UNDETECTED = r"n\.?/?d\.?|b[dq]l|b?lo[dq]|not detected|non-? ?detect|< ?(?:lod|loq|lloq|m?dl|rl)"
-NON_DETECT = rf"[<>≤≥≦≧⩽⩾].*|(?:{_UNDETECTED})(?: ?[(<].*)?|trace"
 _LIMIT = re.compile(
-    rf"(?:(?:{_UNDETECTED}) ?\(?)?(<=|=<|>=|=>|[<>≤≥≦≧⩽⩾]) ?([^()]+?)\)?(?: ?U)?|([\d.,' ]+)\+", re.IGNORECASE
+    rf"(?:(?:{UNDETECTED}) ?\(?)?(<=|=<|>=|=>|[<>≤≥≦≧⩽⩾]) ?([^()]+?)\)?(?: ?U)?|([\d.,' ]+)\+", re.IGNORECASE
 )
 # A count under 5 is at most 4. So a limit that is excluded moves by this much of its last digit: more than a value
 # may be off its step, and too little to matter to a measurement.
@@ -110,7 +110,7 @@ def limit_ends(text: str, decimal: str) -> tuple[float, float] | None:
 
 def is_undetected(text: str) -> bool:
     """Whether it says that a value is under a limit, without saying what the limit is."""
-    return re.fullmatch(_UNDETECTED, text, re.IGNORECASE) is not None
+    return re.fullmatch(UNDETECTED, text, re.IGNORECASE) is not None
 
 
 def decimal_mark(text: str) -> str | None:
