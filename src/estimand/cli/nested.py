@@ -6,7 +6,7 @@ from typing import Any
 import estimand as es
 from estimand.cli import models
 from estimand.cli.inputs import Observations
-from estimand.cli.records import attributes
+from estimand.cli.records import record_of_test
 from estimand.results.ranking import Ranking
 from estimand.results.result import Heading, Part, parts_of
 
@@ -46,9 +46,4 @@ def parts_of_tests(tests: Tests) -> list[Part]:
 
 
 def record_of_tests(tests: Tests) -> dict[str, Any]:
-    fields = ("name", "statistic", "df", "pvalue", "method", "notes")
-    return (
-        {"tests": [{"question": heading} | attributes(test, *fields) for heading, test in tests.items()]}
-        if tests
-        else {}
-    )
+    return {"tests": [{"question": heading} | record_of_test(test) for heading, test in tests.items()]} if tests else {}

@@ -222,7 +222,9 @@ class Questions(QuantityOptions):
         notes: dict[str, tuple[str, ...]] = {}
         asked = self.asked_of(result, dist)
         if self.limits:  # an index needs the far tail on its side, wherever the limit is
-            tails = np.array([0.00135, 0.99865])[np.isfinite(self.limits)]
+            from estimand.tasks.capability import TAIL
+
+            tails = np.array([TAIL, 1 - TAIL])[np.isfinite(self.limits)]
             asked["capability"] = _value(methodcaller("quantile", tails))
         for name, own in asked.items():
             with np.errstate(all="ignore"):
@@ -330,6 +332,11 @@ def one_by_one(replies: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def is_a_place(name: str) -> bool:
+    """Whether the answer of that name is one of the column's values, and so a time where they are."""
+    return name.startswith(("quantile", "median", "mode"))
+
+
 def answer_parts(replies: Mapping[str, Any], is_clock: bool = False) -> list[Part]:
     parts: list[Part] = []
     tables: list[Part] = []
@@ -342,7 +349,7 @@ def answer_parts(replies: Mapping[str, Any], is_clock: bool = False) -> list[Par
             parts += [f"{name}, for each row:", line, *notes]
         else:
             cells = list(line.cells)
-            if is_clock and name.startswith(("quantile", "median", "mode")):
+            if is_clock and is_a_place(name):
                 cells = [cell if isinstance(cell, str) else clock(getattr(cell, "value", cell)) for cell in cells]
             parts.append(Line([f"{name}: ", *cells]))
             remarks |= dict.fromkeys(notes)

@@ -55,6 +55,10 @@ def attributes(result: Any, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(result, name, None)) is not None}
 
 
+def record_of_test(test: Any) -> dict[str, Any]:
+    return attributes(test, "name", "statistic", "df", "pvalue", "method", "notes")
+
+
 def _ranking(ranking: Any) -> dict[str, Any]:
     verdict = ranking.verdict
     found = attributes(verdict, "kind", "models", "text") | attributes(verdict.test, "statistic", "pvalue", "distance")

@@ -12,8 +12,8 @@ import numpy as np
 
 from estimand.cli.command import reworded
 from estimand.cli.inputs import with_lines
-from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of
-from estimand.cli.records import attributes, record_of
+from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of, is_a_place
+from estimand.cli.records import record_of, record_of_test
 from estimand.cli.shown import Shown, estimates_record
 from estimand.data.files.table import FileTable
 from estimand.data.files.write import write_csv
@@ -30,7 +30,6 @@ from estimand.tasks.processes import map_in_processes
 
 _MOST_GROUPS = 100
 _ENDS = ("value", "low", "high")
-_TEST = ("name", "statistic", "df", "pvalue", "method", "notes")
 
 
 def as_placed(text: str) -> str:
@@ -81,8 +80,8 @@ def _comparison_record(comparison: Any) -> dict[str, Any]:
     ]
     return {
         "differ": comparison.differ,
-        "test": attributes(comparison.test, *_TEST) or None,
-        "parameters": {name: attributes(test, *_TEST) for name, test in comparison.parameters.items()},
+        "test": record_of_test(comparison.test) or None,
+        "parameters": {name: record_of_test(test) for name, test in comparison.parameters.items()},
         "contrasts": contrasts,
         "notes": list(map(reworded, comparison.notes)),
     }
@@ -212,7 +211,7 @@ class ShownGroups(Shown):
 
 
 def _as_times(answer: Any, name: str) -> Any:
-    if not name.startswith(("quantile", "median", "mode")):
+    if not is_a_place(name):
         return answer
     if not isinstance(answer, Estimate):
         return terminal.clock(answer)

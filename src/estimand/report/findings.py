@@ -17,8 +17,8 @@ from estimand.results.ranking import Entry, Ranking
 from estimand.results.reach import WHOLE, Reach
 from estimand.results.result import Estimate, Heading, Line, Measured, Part, Table, common_dist, count, parts_of
 from estimand.results.verdict import TOO_FEW_TO_TELL, Verdict, is_slight, tail_words
+from estimand.tasks.groups.comparison import SIGNIFICANCE
 
-SIGNIFICANCE = 0.05
 # Data that covers less of the fitted distribution than this confirms only a part of it.
 _MOST_OF_IT = 0.9
 _MOST_IN_HEADLINE = 2

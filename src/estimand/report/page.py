@@ -27,6 +27,7 @@ from estimand.report.text import as_html, printable
 from estimand.results.ranking import Ranking
 from estimand.results.result import Estimate, Heading, Part, Result, Table, parts_of
 from estimand.results.shown_level import showing_level
+from estimand.tasks.groups.plain import key_text
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
@@ -142,8 +143,7 @@ def _sections(
         found = _led_by(opening(own, level), added.get(key, ()))
         words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], reword, "h4")
         drawn = list(islice(_pictures(own, options), int(place < _MOST_PICTURED)))
-        name = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
-        yield Section(printable(name), printable(found.headline), found.tone, words, drawn)
+        yield Section(printable(key_text(key)), printable(found.headline), found.tone, words, drawn)
 
 
 def _led_by(found: Findings, parts: Iterable[Any]) -> Findings:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MILLION = 1e6
 # Beyond each of the two points that stand for the process's ends. A Normal has about this much beyond 3 sd.
-_TAIL = 0.00135
+TAIL = 0.00135
 # Fewer parts than this in a million are none.
 _LEAST_SHARE = 1e-15
 _HALVINGS = 10
@@ -99,7 +99,7 @@ def _below(dist: Any, limit: float) -> Any:
 
 
 def _index(dist: Any, limit: float, side: int) -> Any:
-    median, end = _quantiles(dist, 0.5, 1 - _TAIL if side > 0 else _TAIL)
+    median, end = _quantiles(dist, 0.5, 1 - TAIL if side > 0 else TAIL)
     return np.divide(side * (limit - median), side * (end - median))
 
 
@@ -173,7 +173,7 @@ def _estimates(ask: Ask, low: float, high: float, has_draws: bool) -> dict[str, 
             lesser = ask(lambda dist: np.minimum(_index(dist, low, -1), _index(dist, high, 1)))
         else:
             lesser = _lesser(ask, list(functions.values()), list(indices.values()))
-        indices = {"Pp": ask(lambda d: np.divide(high - low, np.subtract(*_quantiles(d, 1 - _TAIL, _TAIL))))} | indices
+        indices = {"Pp": ask(lambda d: np.divide(high - low, np.subtract(*_quantiles(d, 1 - TAIL, TAIL))))} | indices
     return {name: _in_ppm(own) for name, own in (shares | {"ppm outside": outside}).items()} | indices | {"Ppk": lesser}
 
 
@@ -187,7 +187,7 @@ def checked_limits(low: Any, high: Any) -> tuple[float, float]:
 def _check_process(dist: Any) -> None:
     if not isinstance(dist, Family) or dist.batch_shape or dist.circular:
         raise TypeError("capability is for one distribution of numbers on a line; of a regression, at given covariates")
-    if np.any(np.diff(dist.quantile([_TAIL, 0.5, 1 - _TAIL])) == 0):
+    if np.any(np.diff(dist.quantile([TAIL, 0.5, 1 - TAIL])) == 0):
         raise ValueError(
             "over half of the values are the least or the greatest one, so there are no capability indices"
         )

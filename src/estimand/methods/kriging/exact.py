@@ -1,7 +1,7 @@
 """The exact solver: a dense Cholesky factor. Only lower triangles are formed, a panel of columns at a time."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from estimand.numerics.types import Array
 # Entries in a panel: its temporaries fit a core's own cache.
 _PANEL = 1 << 15
 # Up to this many sites, distances are kept from one evaluation to the next, and up to this many squared gaps too.
-_KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
+KEEP_DISTANCES, _KEEP_GAPS = 4000, 1 << 22
 # Up to this many, so are the kernel's values and slopes.
 _KEEP_PANELS = 400
 _PREDICTED_ENTRIES = 1 << 17
@@ -47,6 +47,16 @@ def cross_covariance(model: CovarianceModel, values: Array, rows: Array, columns
     for span in spans(len(matrix), max(_PANEL // max(columns.shape[1], 1), 1)):
         matrix[span] = model.covariance(PointPairs.between(rows[:, span], columns), values)
     return matrix
+
+
+def triangle_panels(
+    points: Array, narrowest: int, widest: int, kind: type[PointPairs] = PointPairs
+) -> Iterator[tuple[slice, PointPairs]]:
+    """Spans of the points, each with its pairs with those from its first on."""
+    n, edges = points.shape[1], [0]
+    while edges[-1] < n:
+        edges.append(min(n, edges[-1] + max(min(_PANEL // (n - edges[-1]), widest), narrowest)))
+    return ((s, kind.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
 
 
 def triangle_inverse(lower: Array) -> Array:
@@ -84,12 +94,10 @@ class Exact:
         """Some columns, and their pairs with the rows from the first of them down."""
         if self._kept:
             return self._kept
-        n, points, edges = len(self.patch), self.patch.points, [0]
-        while edges[-1] < n:
-            edges.append(min(n, edges[-1] + max(_PANEL // (n - edges[-1]), 8)))
+        n, points = len(self.patch), self.patch.points
         kind = KeptPairs if n * points.size <= 2 * _KEEP_GAPS else PointPairs
-        panels = ((s, kind.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:]))
-        if n <= _KEEP_DISTANCES:
+        panels = triangle_panels(points, 8, n, kind)
+        if n <= KEEP_DISTANCES:
             self._kept = list(panels)
         return self._kept or panels
 

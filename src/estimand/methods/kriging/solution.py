@@ -14,7 +14,7 @@ from estimand.numerics.solution import Outcome, Solution
 from estimand.numerics.types import Array
 
 # In standard errors, the step for the differences of the gradient that give the observed information.
-_DIFFERENCE = 0.02
+DIFFERENCE = 0.02
 
 
 class KrigingSolution(Solution[KrigingLikelihood]):
@@ -93,7 +93,7 @@ class KrigingSolution(Solution[KrigingLikelihood]):
         if not likelihood.solver.is_exact:
             return rough
         curvatures, axes = np.linalg.eigh(rough)
-        steps = _DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))
+        steps = DIFFERENCE * axes / np.sqrt(np.maximum(curvatures, 1.0))
         point, moves = self.point, np.zeros((len(steps), len(seen)))
         moves[:, seen] = steps.T
         with np.errstate(all="ignore"):

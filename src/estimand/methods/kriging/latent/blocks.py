@@ -12,7 +12,13 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from estimand.errors import EstimationError
-from estimand.methods.kriging.exact import cross_covariance, refuse_unless_fits, triangle_inverse
+from estimand.methods.kriging.exact import (
+    KEEP_DISTANCES,
+    cross_covariance,
+    refuse_unless_fits,
+    triangle_inverse,
+    triangle_panels,
+)
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.pairs import PointPairs
 from estimand.methods.kriging.sites import Sites
@@ -20,8 +26,6 @@ from estimand.numerics.types import Array
 
 # The share that is added to each knot's variance, so that a smooth kernel's matrix can be factorised.
 _JITTER = 1e-9
-# Entries in a panel, whose temporaries fit a core's own cache, and the most sites whose distances are kept.
-_PANEL, _KEEP_DISTANCES = 1 << 15, 4000
 
 
 class NoFieldError(EstimationError):
@@ -83,11 +87,8 @@ class Blocks:
         """Some rows of a block, and their pairs with the columns from the first of them on."""
         if block.start in self._kept:
             return self._kept[block.start]
-        points, edges, size = self._points[:, block], [0], block.stop - block.start
-        while edges[-1] < size:
-            edges.append(min(size, edges[-1] + max(min(_PANEL // (size - edges[-1]), size // 4), 32)))
-        found = [(s, PointPairs.between(points[:, s], points[:, s.start :])) for s in map(slice, edges, edges[1:])]
-        if len(self._back) <= _KEEP_DISTANCES:
+        found = list(triangle_panels(self._points[:, block], 32, (block.stop - block.start) // 4))
+        if len(self._back) <= KEEP_DISTANCES:
             self._kept[block.start] = found
         return found
 

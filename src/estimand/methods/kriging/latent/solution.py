@@ -13,7 +13,7 @@ from estimand.methods.kriging.latent.blocks import NoFieldError, Tiling
 from estimand.methods.kriging.latent.laplace import LaplaceLikelihood, WorkingModel
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.region import LikelihoodRegion
-from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solution import DIFFERENCE, KrigingSolution
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
 from estimand.numerics.blas_threads import one_blas_thread
@@ -28,8 +28,6 @@ ROUGH = 1e-2
 _FAR, _AT_BOUND = 16.0, 1e-6
 # Where a line parts presences from absences, the variance has no maximum. With this one, the map is a step already.
 _STEPLIKE = 100.0
-# In standard errors, the step for the differences of the gradient that give the observed information.
-_DIFFERENCE = 0.02
 # The log-likelihood that is reported has one block up to so many sites, and beyond that blocks of this size.
 _MOST_WHOLE, _COMMON_SIZE = 2500, 512
 # In the predictor's unit, the variance of a field that is not there; and blocks that are quick to factorise.
@@ -118,7 +116,7 @@ class LatentSolution(KrigingSolution):
         moved = np.flatnonzero(seen[: size - terms * (terms > 1)])
         slopes = np.empty((len(moved), size))
         for row, i in zip(slopes, moved, strict=True):
-            step = _DIFFERENCE / np.sqrt(max(found[i, i], 1.0))
+            step = DIFFERENCE / np.sqrt(max(found[i, i], 1.0))
             below, above = (self.objective(self.point + own * (np.arange(size) == i)) for own in (-step, step))
             row[:] = (below.gradient - above.gradient) / (2 * step)
         self.objective.release()
