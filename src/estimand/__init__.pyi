@@ -73,6 +73,7 @@ from .families.normal import Normal as Normal
 from .families.pareto import GeneralizedPareto as GeneralizedPareto
 from .families.pareto import Lomax as Lomax
 from .families.pareto import Pareto as Pareto
+from .families.scipy_family import from_scipy as from_scipy
 from .families.shifted import Shifted as Shifted
 from .families.skew_normal import SkewNormal as SkewNormal
 from .families.spliced import Spliced as Spliced
@@ -87,7 +88,6 @@ from .families.transformed import Log as Log
 from .families.transformed import Ranged as Ranged
 from .families.truncated import Truncated as Truncated
 from .families.tweedie import Tweedie as Tweedie
-from .families.wrapped import from_scipy as from_scipy
 from .families.zeros import Hurdle as Hurdle
 from .families.zeros import ZeroInflated as ZeroInflated
 from .families.zipf import Zipf as Zipf

@@ -8,7 +8,7 @@ from scipy import stats
 
 import estimand as es
 from estimand.data import fold
-from estimand.data.matrix import Scatter
+from estimand.data.scatter import Scatter
 
 MEAN = np.array([1.0, -2.0, 0.5])
 COV = np.array([[2.0, 0.6, -0.4], [0.6, 1.0, 0.2], [-0.4, 0.2, 0.5]])

@@ -203,7 +203,7 @@ BREACHES = [
 # What still breaks a rule. An entry that is mended must be taken out.
 KNOWN = {
     # SciPy keeps the classes of its newer distributions private, and a saved file has only the text of a note.
-    steering_by_text: {"families/wrapped.py", "report/saved/regressions.py"},
+    steering_by_text: {"families/scipy_family.py", "report/saved/regressions.py"},
 }
 
 

@@ -11,8 +11,8 @@ from estimand.bayes.normal import spread_name
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior
 from estimand.bayes.vectors import VectorPosterior
-from estimand.data.matrix import Scatter
 from estimand.data.reading import read_matrix
+from estimand.data.scatter import Scatter
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.marginals import InverseWishart
 from estimand.families.multivariate.normal import MultivariateNormal

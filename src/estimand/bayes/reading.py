@@ -6,9 +6,9 @@ import numpy as np
 
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, as_numbers, is_missing, is_number
-from estimand.data.matrix import as_table
 from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
+from estimand.data.tables import as_table
 from estimand.families.counts import Poisson
 from estimand.families.family import Family
 from estimand.families.marginals import ExposedPoisson

@@ -12,8 +12,9 @@ from estimand.bayes.draws import Drawn
 from estimand.bayes.numerical import Numerical
 from estimand.bayes.reading import only_weights
 from estimand.bayes.result import Posterior
-from estimand.data.matrix import Matrix, Scatter
+from estimand.data.matrix import Matrix
 from estimand.data.reading import read_matrix
+from estimand.data.scatter import Scatter
 from estimand.engine.target import Target
 from estimand.errors import DataError
 from estimand.families.constraints import Constraint, real

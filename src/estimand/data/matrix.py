@@ -1,17 +1,16 @@
-"""Tables of numbers as checked blocks of rows, and their mergeable centred statistics."""
+"""A table of numbers as checked blocks of rows."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from estimand.data.columns import as_numbers, is_lazy, needs_memory, same_length
 from estimand.data.fold import SMALL_BLOCK, fold
-from estimand.data.pairing import check_paired
 from estimand.data.rows import Rows
+from estimand.data.scatter import Scatter
 from estimand.data.source import COPY_LIMIT, PILOT_ROWS
 from estimand.data.weights import Weighting, Weights, like, weight_column
 from estimand.errors import DataError
@@ -63,184 +62,13 @@ def map_rows(formula: Callable[[Array], Array], rows: Array, *shape: int, dtype:
     return result
 
 
-def deviations_from(columns: Array, centre: Array) -> Array:
-    """`columns - centre`, laid out so that NumPy's inner loops are long."""
-    return np.subtract(columns, centre[:, None], order="K" if len(centre) > 12 else "C")
-
-
 def column_label(names: Names, index: int) -> str:
     return f"column {index if names is None else names[index]!r}"
-
-
-def as_names(labels: Any) -> Names:
-    """Labels as a tuple, or None if they only number the columns."""
-    names = () if labels is None else tuple(name.item() if isinstance(name, np.generic) else name for name in labels)
-    if len(set(names)) < len(names):
-        raise DataError(f"two columns are named {next(n for n in names if names.count(n) > 1)!r}; rename one")
-    return None if names == tuple(range(len(names))) else names
-
-
-def labels_of(data: Any) -> Names:
-    """The names in a frame, a structured array, a mapping or a pandas Series."""
-    if isinstance(data, np.ndarray):
-        return data.dtype.names
-    for attribute in ("column_names", "columns"):
-        if hasattr(type(data), attribute):
-            return as_names(getattr(data, attribute))
-    return as_names(data.keys()) if hasattr(data, "keys") else None
-
-
-def is_table(data: Any) -> bool:
-    """Whether the data has several columns."""
-    if isinstance(data, list | tuple):
-        return bool(data) and (len(data[0]) if isinstance(data[0], Mapping) else np.size(data[0])) > 1
-    if isinstance(data, Mapping | Matrix):
-        return (data.width if isinstance(data, Matrix) else len(data)) > 1
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return len(data.dtype.names) > 1
-    if is_lazy(data) and hasattr(data, "columns"):
-        return getattr(data, "ndim", 2) == 2 and len(data.columns) > 1
-    shape: Any = getattr(data, "shape", ())
-    return len(shape) == 2 and shape[1] > 1
-
-
-def chosen_names(names: Names, wanted: Names) -> Names:
-    if names is None or wanted is None:
-        return names
-    if absent := [name for name in wanted if name not in names]:
-        raise DataError(f"the data has no column {absent[0]!r}; its columns are {list(names)!r:.200}")
-    return wanted
 
 
 def with_names(values: Array, names: Names) -> Any:
     """Rows, in a form that `es.fit` takes."""
     return values if names is None else dict(zip(names, values.T, strict=True))
-
-
-def materialised(data: Any) -> Any:
-    """An iterator as a list, a list of records as a dict of columns, and a lazy Polars frame collected."""
-    data = list(data) if isinstance(data, Iterator) else data
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        return {name: [row.get(name) for row in data] for name in dict.fromkeys(key for row in data for key in row)}
-    return data.collect() if hasattr(type(data), "collect") else data
-
-
-def _stacked(columns: Sequence[Any], names: Names) -> Array:
-    labels = [column_label(names, index) for index in range(len(columns))]
-    numbers = [as_numbers(column, label) for column, label in zip(columns, labels, strict=True)]
-    return np.array([same_length(c, len(numbers[0]), label) for c, label in zip(numbers, labels, strict=True)]).T
-
-
-def _is_plain_frame(data: Any) -> bool:
-    """Whether it is a pandas frame of NumPy's floats and integers, which may be one array already."""
-    is_frame = getattr(data, "ndim", 0) == 2 and hasattr(data, "dtypes")
-    return is_frame and all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in data.dtypes)
-
-
-def _by_place(table: Array, wanted: tuple[Any, ...]) -> tuple[Array, Names]:
-    """Names that are numbers pick columns from an array that has others too."""
-    width = table.shape[-1] if table.ndim > (len(wanted) == 1) else 0
-    is_wider = width > len(wanted) and all(type(name) is int and 0 <= name < width for name in wanted)
-    return (table[..., list(wanted)], wanted) if is_wider else (table, None)
-
-
-def as_table(data: Any, wanted: Names = None) -> tuple[Array, Names]:
-    """An array of some real type with NaN for missing entries, and the names along its last axis.
-
-    Where the data has names, the `wanted` ones are picked in their order. An array is not copied.
-    """
-    if type(data) is np.ndarray and data.dtype.kind in "biuf":
-        return _by_place(data, wanted) if wanted else (data, None)
-    if isinstance(data, Matrix):
-        data = data.as_columns()
-    if is_lazy(data):
-        raise needs_memory()
-    if isinstance(data := materialised(data), Mapping):
-        check_paired({"the data": data})
-    labels = labels_of(data)
-    if labels is None and wanted and hasattr(type(data), "columns") and all(isinstance(n, int) for n in wanted):
-        labels = tuple(data.columns)  # numbers that are names after all
-    names = chosen_names(labels, wanted)
-    if names is not None and not (names == labels and _is_plain_frame(data)):
-        columns = [data[name] for name in names]
-        if np.isscalar(columns[0]) or columns[0] is None:
-            return as_numbers(columns, "the row"), names
-        return _stacked(columns, names), names
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(float), np.nan)
-    try:
-        table = np.asarray(data)
-    except ValueError as error:
-        raise DataError("the data must be a table, but its rows have different lengths") from error
-    if table.dtype.kind in "biuf":
-        return _by_place(table, wanted) if wanted and not names else (table, names)
-    if table.dtype.kind in "US":
-        # NumPy turns every number in a mixed list into text.
-        table = np.asarray(data, dtype=object)
-    if table.ndim == 0:
-        raise DataError(f"the data must be a table of numbers, not a {type(data).__name__}")
-    return (_stacked(list(table.T), None) if table.ndim == 2 else as_numbers(table)), None
-
-
-class Scatter(NamedTuple):
-    """The total weight of some rows, their mean, and their summed products of deviations from it.
-
-    The mean is `origin + shift`, so that a large offset costs no digits. `products` may be just the diagonal.
-    """
-
-    n: float
-    origin: Array
-    shift: Array
-    products: Array
-
-    @classmethod
-    def of(cls, columns: Array, weights: Array | None = None, diagonal: bool = False) -> "Scatter":
-        """From complete observations, one in each column."""
-        width, length = columns.shape
-        frequencies = Rows(columns, weights=weights).frequencies
-        n = float(length if weights is None else weights.sum())
-        if not n:
-            return cls(0.0, np.zeros(width), np.zeros(width), np.zeros(width if diagonal else (width, width)))
-        if weights is None:
-            # Any point among the rows is close enough to their mean.
-            few = columns[:, :: 1 + length // 64]
-            origin = few @ frequencies[: few.shape[1]] / few.shape[1]
-        else:
-            origin = columns @ weights / n
-        deviations = deviations_from(columns, origin)
-        # Unlike `@` with a small result, `dot` lets other threads run.
-        shift = deviations.dot(frequencies) / n
-        if weights is not None:
-            deviations *= np.sqrt(weights)
-        if diagonal:
-            return cls(n, origin, shift, np.einsum("ij,ij->i", deviations, deviations) - n * shift * shift)
-        return cls(n, origin, shift, deviations.dot(deviations.T) - n * (shift[:, None] * shift))
-
-    def _square(self, vector: Array) -> Array:
-        return vector * vector if self.products.ndim == 1 else vector[:, None] * vector
-
-    def merge(self, other: "Scatter") -> "Scatter":
-        if not (self.n and other.n):
-            return self if self.n else other
-        n, gap = self.n + other.n, other.offset_from(self.origin) - self.shift
-        products = self.products + other.products + self.n * (other.n / n) * self._square(gap)
-        return Scatter(n, self.origin, self.shift + gap * (other.n / n), products)
-
-    @property
-    def mean(self) -> Array:
-        return self.origin + self.shift
-
-    @property
-    def cov(self) -> Array:
-        """Divided by n."""
-        return self.products / self.n
-
-    def offset_from(self, point: Array) -> Array:
-        return (self.origin - point) + self.shift
-
-    def about(self, point: Array) -> Array:
-        """The summed products of deviations from `point`."""
-        return self.products + self.n * self._square(self.offset_from(point))
 
 
 class Block(NamedTuple):
@@ -264,12 +92,6 @@ class Block(NamedTuple):
 
 def rescaled(scale: float, matrix: "Matrix") -> "Matrix":
     return matrix if scale == 1 else replace(matrix, weights=matrix.frequencies * scale, weighting=None)
-
-
-def check_width(found: int, names: Names, width: int | None) -> None:
-    width = len(names) if names else width
-    if width not in (None, found):
-        raise DataError(f"the model has {width} dimensions, but the data has {found} columns")
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
 from estimand.data.columns import is_lazy
 from estimand.data.frames import Frame, is_frame
-from estimand.data.matrix import NEEDS_BOXES, Matrix, Names, as_names, chosen_names, materialised
+from estimand.data.matrix import NEEDS_BOXES, Matrix, Names
 from estimand.data.parts import column_names
 from estimand.data.source import check_fetchable
+from estimand.data.tables import as_names, chosen_names, materialised
 from estimand.errors import DataError
 
 

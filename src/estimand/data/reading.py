@@ -10,10 +10,11 @@ import numpy as np
 from estimand.data.arguments import by_pieces
 from estimand.data.censored import Censored
 from estimand.data.columns import as_column, as_numbers, has_labels, is_lazy, is_number, needs_memory
-from estimand.data.matrix import NEEDS_BOXES, Matrix, Names, as_table, check_width
+from estimand.data.matrix import NEEDS_BOXES, Matrix, Names
 from estimand.data.parts import LazyCensored
 from estimand.data.sample import Sample, read_rows
 from estimand.data.source import Source
+from estimand.data.tables import as_table, check_width
 from estimand.data.weights import Weights, declared
 from estimand.errors import DataError
 from estimand.numerics.types import Array

@@ -10,9 +10,10 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.data.fold import SMALL_BLOCK
-from estimand.data.matrix import Block, Matrix, Names, as_names, as_table, check_width, chosen_names, rescaled
+from estimand.data.matrix import Block, Matrix, Names, rescaled
 from estimand.data.parts import Parts, column_names, within
 from estimand.data.source import PILOT_ROWS, check_fetchable
+from estimand.data.tables import as_names, as_table, check_width, chosen_names
 from estimand.data.weights import Weighting
 from estimand.errors import DataError
 from estimand.numerics.seeds import own_rng

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from estimand.numerics.floats import quiet
 from estimand.numerics.special import LOG_2, log1mexp, sigmoid, softplus
 from estimand.numerics.tails import from_smaller_tail
 from estimand.numerics.types import Array, Seed, Value
-
-if TYPE_CHECKING:
-    pass
 
 # Below this change in the log tail, an interval's probability comes from the density, since the tails would cancel.
 _NARROW = 1e-3

@@ -66,7 +66,7 @@ REGISTRY = {
     "tasks.streams.regression:RegressionApproximation": Listing("regression approximation"),
     # The parts of results.
     "data.censoring:Censoring": Listing("censoring"),
-    "data.matrix:Scatter": Listing("scatter"),
+    "data.scatter:Scatter": Listing("scatter"),
     "data.statistics:Centred": Listing("centred"),
     "data.weights:Weighting": Listing("weighting"),
     "families.constraints:Constraint": Listing("range"),

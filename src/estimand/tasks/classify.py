@@ -11,9 +11,11 @@ from estimand.data.columns import (
     missing_in,
     same_length,
 )
-from estimand.data.matrix import Names, as_table, deviations_from, map_rows
+from estimand.data.matrix import Names, map_rows
 from estimand.data.pairing import check_paired
 from estimand.data.reading import as_rows_or_labels
+from estimand.data.scatter import deviations_from
+from estimand.data.tables import as_table
 from estimand.errors import DataError
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.knn import KNN, TIE, radius_holding

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from estimand.data.matrix import as_names
+from estimand.data.tables import as_names
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import nonnegative, real
 from estimand.families.density.base import ManyColumns, Nonparametric, OneColumn, redrawn

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
-from estimand.data.matrix import Scatter, as_names
 from estimand.data.order import Points
+from estimand.data.scatter import Scatter
+from estimand.data.tables import as_names
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import positive, real
 from estimand.families.density.base import FARTHEST, ManyColumns, Nonparametric, OneColumn, positive_or_none

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from estimand.data.fold import fold, spans, thread_count
-from estimand.data.matrix import as_names
+from estimand.data.tables import as_names
 from estimand.families.base import param, setting, with_signature
 from estimand.families.constraints import real
 from estimand.families.density.base import FARTHEST, ManyColumns, positive_or_none

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from estimand.data.fold import fold
-from estimand.data.matrix import NEEDS_BOXES, Names, as_names, as_table, labels_of, map_rows
+from estimand.data.matrix import NEEDS_BOXES, Names, map_rows
+from estimand.data.tables import as_names, as_table, labels_of
 from estimand.errors import DataError
 from estimand.families.base import Distribution, Spelling, shape_of
 from estimand.families.constraints import Constraint, real

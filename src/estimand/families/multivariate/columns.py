@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Names, as_names, chosen_names, labels_of
+from estimand.data.matrix import Matrix, Names
+from estimand.data.tables import as_names, chosen_names, labels_of
 from estimand.families.base import Spelling, setting
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.fold import spans
 from estimand.data.gaps import sorted_patterns
 from estimand.data.levels import in_order
-from estimand.data.matrix import as_names
+from estimand.data.tables import as_names
 from estimand.families.base import Distribution, Spelling, setting
 from estimand.families.categorical import Categorical
 from estimand.families.constraints import Constraint, positive

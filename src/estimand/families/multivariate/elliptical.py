@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimand.data.gaps import group_gaps
-from estimand.data.matrix import Names, as_names, as_table, deviations_from
+from estimand.data.matrix import Names
+from estimand.data.scatter import deviations_from
+from estimand.data.tables import as_names, as_table
 from estimand.errors import DataError
 from estimand.families.constraints import real
 from estimand.families.multivariate.base import Multivariate

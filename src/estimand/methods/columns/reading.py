@@ -12,9 +12,10 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, refuse_first
 from estimand.data.frames import Frame, Labels, as_labels, as_values, is_ordered, no_column
 from estimand.data.levels import as_integers_if_whole, in_order
-from estimand.data.matrix import Matrix, as_names
+from estimand.data.matrix import Matrix
 from estimand.data.named_columns import named_columns
 from estimand.data.reading import read_matrix
+from estimand.data.tables import as_names
 from estimand.data.weights import weight_column
 from estimand.errors import DataError, EstimationError
 from estimand.families.binomial import Bernoulli

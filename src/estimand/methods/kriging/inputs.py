@@ -12,7 +12,8 @@ from estimand.data.censored import Censored
 from estimand.data.columns import as_numbers, is_missing, per_row, refuse_first, same_length
 from estimand.data.design import INTERCEPT
 from estimand.data.frames import Frame, is_frame
-from estimand.data.matrix import Matrix, Names, as_names, as_table
+from estimand.data.matrix import Matrix, Names
+from estimand.data.tables import as_names, as_table
 from estimand.errors import DataError
 from estimand.families.back_transformed import ResponseScale
 from estimand.families.base import Distribution

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import NEEDS_BOXES, Matrix, is_table
+from estimand.data.matrix import NEEDS_BOXES, Matrix
 from estimand.data.reading import read_sample
 from estimand.data.sample import Sample
+from estimand.data.tables import is_table
 from estimand.errors import DataError, EstimationError
 from estimand.families.flat import flatten
 from estimand.families.mixture import JointMixture, Mixture

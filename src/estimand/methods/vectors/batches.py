@@ -7,7 +7,8 @@ import numpy as np
 
 from estimand.data.fold import spans
 from estimand.data.gaps import Gaps, group_gaps, sorted_patterns
-from estimand.data.matrix import Matrix, Scatter, block_rows, column_label
+from estimand.data.matrix import Matrix, block_rows, column_label
+from estimand.data.scatter import Scatter
 from estimand.errors import DataError
 from estimand.numerics.linalg import uncorrelated_steps
 from estimand.numerics.types import Array

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Scatter, column_label
+from estimand.data.matrix import Matrix, column_label
+from estimand.data.scatter import Scatter
 from estimand.engine.search import Search, height
 from estimand.errors import DataError, EstimationError, NoEstimateError
 from estimand.families.multivariate.normal import MultivariateNormal

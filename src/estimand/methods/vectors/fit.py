@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Scatter
+from estimand.data.matrix import Matrix
+from estimand.data.scatter import Scatter
 from estimand.errors import NeedsMemoryError
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.multivariate.student import MultivariateT

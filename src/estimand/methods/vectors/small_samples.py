@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from estimand.data.matrix import Scatter
+from estimand.data.scatter import Scatter
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.methods.vectors import batches
 from estimand.methods.vectors.derivatives import Coordinates

@@ -13,7 +13,8 @@ import numpy as np
 from scipy import special
 
 from estimand.data.gaps import sorted_patterns
-from estimand.data.matrix import Block, Matrix, Scatter
+from estimand.data.matrix import Block, Matrix
+from estimand.data.scatter import Scatter
 from estimand.data.tallies import count_tallies, log_share_sums
 from estimand.errors import DataError, EstimationError
 from estimand.families.multivariate.compositions import Dirichlet

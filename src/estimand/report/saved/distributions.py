@@ -84,7 +84,7 @@ def require_code(model: Distribution) -> None:
 def _source(family: type) -> str:
     if _in_library(family.__name__) is family:
         return "estimand"
-    is_wrapped = any(path_of(base) == "families.wrapped:_SciPyFamily" for base in family.__mro__)
+    is_wrapped = any(path_of(base) == "families.scipy_family:_SciPyFamily" for base in family.__mro__)
     # One SciPy family makes several classes, which differ only in their edges.
     listed = _in_scipy(family.__name__) if is_wrapped else None
     return "scipy" if listed and listed.scipy_source is vars(family).get("scipy_source") else "own"

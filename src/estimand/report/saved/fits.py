@@ -3,8 +3,9 @@
 import copy
 from typing import Any
 
-from estimand.data.matrix import Matrix, chosen_names
+from estimand.data.matrix import Matrix
 from estimand.data.reading import read_matrix
+from estimand.data.tables import chosen_names
 from estimand.families.mixture import JointMixture
 from estimand.families.multivariate.elliptical import Elliptical
 from estimand.methods.fit import fit_model

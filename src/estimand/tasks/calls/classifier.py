@@ -16,9 +16,10 @@ from estimand.data.columns import (
     same_length,
 )
 from estimand.data.grouping import Grouping
-from estimand.data.matrix import Matrix, Names, Scatter
+from estimand.data.matrix import Matrix, Names
 from estimand.data.parts import renumbered, used_as
 from estimand.data.reading import as_rows_or_labels, read_matrix
+from estimand.data.scatter import Scatter
 from estimand.data.weights import Weighting, as_frequencies, is_sampled, weight_column
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution

@@ -13,12 +13,12 @@ from estimand.data.columns import as_column, per_row
 from estimand.data.frames import Frame
 from estimand.data.grouping import Grouping
 from estimand.data.keyed import BY_ROW
-from estimand.data.matrix import as_table
 from estimand.data.named_columns import named_columns
 from estimand.data.parts import collected
 from estimand.data.reading import read_resolution, with_weights
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample, read_rows, read_window, without_idle_upper
+from estimand.data.tables import as_table
 from estimand.data.weights import declared, is_sampled
 from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError

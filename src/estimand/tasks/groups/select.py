@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.data.columns import has_labels
-from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.data.tables import is_table
 from estimand.engine.together import Solutions, is_parametric
 from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution

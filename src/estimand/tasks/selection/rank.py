@@ -3,7 +3,7 @@
 from typing import Any
 
 from estimand.data.arguments import Arguments
-from estimand.data.matrix import is_table
+from estimand.data.tables import is_table
 from estimand.numerics.types import Seed
 from estimand.results.ranking import Ranking
 from estimand.tasks.selection.select import Candidates, checked_candidates, rank_column

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from estimand.data.censored import Censored
-from estimand.data.matrix import is_table
 from estimand.data.rows import Rows
+from estimand.data.tables import is_table
 from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution

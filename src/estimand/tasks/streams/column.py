@@ -13,13 +13,13 @@ from estimand.data.digest import FINE_RANKS, MOST_COUNTED, RANKS, Digest, Digest
 from estimand.data.fold import LONG_BLOCK, SMALL_BLOCK, fold
 from estimand.data.grid import Readings
 from estimand.data.grouping import Grouping
-from estimand.data.matrix import is_table
 from estimand.data.parts import renumbered
 from estimand.data.reading import read_resolution
 from estimand.data.rows import Rows
 from estimand.data.sample import Extent, Sample, is_whole, missing_rows, read_window
 from estimand.data.sketch import tabulate
 from estimand.data.statistics import Centred, weight_of
+from estimand.data.tables import is_table
 from estimand.data.weights import optional_weights
 from estimand.engine.checks import check_support, known_bounds
 from estimand.engine.likelihood import Problem

@@ -6,10 +6,10 @@ import numpy as np
 
 from estimand.data.empirical import MOST_FETCHED
 from estimand.data.keyed import BY_ROW, fetch_keyed
-from estimand.data.matrix import is_table
 from estimand.data.parts import holds_text
 from estimand.data.reading import is_censored
 from estimand.data.source import too_long_to_fetch
+from estimand.data.tables import is_table
 from estimand.engine.together import is_parametric
 from estimand.errors import NeedsMemoryError
 from estimand.families.base import Distribution

@@ -6,11 +6,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.data.coreset import LARGEST, Coreset
-from estimand.data.matrix import Matrix, Names, Scatter, as_table, with_names
+from estimand.data.matrix import Matrix, Names, with_names
 from estimand.data.reading import read_matrix
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
+from estimand.data.scatter import Scatter
 from estimand.data.sketch import tabulate
+from estimand.data.tables import as_table
 from estimand.data.tallies import Tallies, count_tallies, log_share_sums
 from estimand.data.weights import FrequencyWeights, optional_weights
 from estimand.engine.checks import check_support

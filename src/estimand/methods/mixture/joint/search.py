@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from estimand.data.matrix import Matrix, Scatter, column_label
+from estimand.data.matrix import Matrix, column_label
+from estimand.data.scatter import Scatter
 from estimand.engine.em import EMSolution, finish_by_em, finish_directly, overtaking
 from estimand.engine.search import height
 from estimand.errors import DataError, NoEstimateError
