@@ -241,3 +241,21 @@ def test_it_is_copied_saved_and_drawn(tmp_path):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_sizes_that_start_above_zero_keep_their_lower_tail():
+    # Just above its least, the sum of three is in a corner of a cube, where the density is level.
+    count, size, gaps = es.Truncated(es.Poisson(0.45), 3), es.Pareto(1.6, 0.034), np.array([1e-6, 1e-7, 1e-8])
+    rate = 1.6 / 0.034
+    expected = count.pdf(3) * (rate * gaps) ** 3 / 6 * (1 - 2.6 / 0.034 * gaps * 3 / 4)
+    assert es.Compound(count, size, limit=0.052).cdf(0.102 + gaps) == close(expected, 2e-5)
+
+
+def test_a_replicate_of_an_empirical_size_is_exact_enough():
+    # Of at most three claims, every sum can be listed.
+    x, count, levels = np.random.default_rng(0).gamma(2, 5, 100), es.Binomial(3, 0.7), [0.1, 0.5, 0.9, 0.99]
+    sums = [np.zeros(1), x, two := np.add.outer(x, x).ravel(), np.add.outer(two, x).ravel()]
+    replicate = es.fit(es.Empirical(), x).dist.with_weights(np.full(100, 0.01))
+    found = es.Compound(count, replicate).quantile(levels)
+    reached = sum(count.pdf(k) * np.mean(own[:, None] <= found, axis=0) for k, own in enumerate(sums))
+    assert reached == approx(levels, abs=0.002)

@@ -118,9 +118,9 @@ class Empirical(Nonparametric, Family):
         return found
 
     def with_weights(self, weights: Array) -> Self:
-        """The same cells with other unchecked weights, sharing what depends only on where the cells lie."""
+        """A replicate: the same cells with other unchecked weights, sharing what depends only on where they lie."""
         found = self.of(self.cells._replace(weights=weights), self.within)
-        vars(found).update(_ends=self._ends, _widths=self._widths, _centres=self._centres)
+        vars(found).update(_ends=self._ends, _widths=self._widths, _centres=self._centres, is_replicate=True)
         return found
 
     @cached_property

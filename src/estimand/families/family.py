@@ -56,6 +56,8 @@ class Family(Fittable):
     paper: ClassVar[papers.Paper | None] = None
     # False for one that is made of the data's own values, such as a histogram.
     is_parametric: ClassVar[bool] = True
+    # Whether it is one of a bootstrap's many, so that what is costly to derive from it need not be exact.
+    is_replicate = False
 
     @cached_property
     def as_one_family(self) -> "Family":

@@ -187,7 +187,7 @@ class Payments:
     """What a loss pays, given that it pays something: its `excess` over the deductible, up to the limit."""
 
     def __init__(self, size: Family, deductible: float, limit: float) -> None:
-        self.whole, self.limit = size.support.whole, limit
+        self.whole, self.is_replicate, self.limit = size.support.whole, size.is_replicate, limit
         self.share = size.sf(deductible)
         self.excess = size.remaining_life(deductible) if self.share and (deductible or self.share < 1) else size
         low, high = map(float, self.excess.support_ends())
@@ -235,6 +235,11 @@ class Payments:
         heights = self.excess.logpdf_anywhere(np.rint(y) if self.whole else y)
         heights = np.exp(np.nan_to_num(heights - heights.max(axis=0), nan=0.0)) * _GAUSS_WEIGHTS[:, None]
         return y.ravel(), (logs + np.log(heights / heights.sum(axis=0))).ravel()
+
+    def cell_end(self, y: float) -> float:
+        """The furthest that the cell of one of the `points` can reach."""
+        start = self.least - self.whole
+        return start + _WIDENING * (y - start)
 
     def with_limit(self, cut: float) -> tuple[Array, Array]:
         """The limit and its log mass, if it is no more than `cut`."""

@@ -27,6 +27,8 @@ _TILTS, _NUDGES = np.r_[0.0, np.exp2(np.arange(-2, 11.5, 0.5))], np.exp2(np.aran
 _LEAST_FALL, _WIDEST = 3.0, 64.0
 # Log odds from two grids must agree this well. The finer is then some sixteen times closer, where it is smooth.
 _AGREEMENT = 1e-4
+# That for one of a bootstrap's thousands of replicates. They differ far more, and no grid would resolve their steps.
+_ROUGH_AGREEMENT = 3e-3
 # Beside a kink, at no more than this share of the nodes, it is enough that the quantiles agree this well.
 _KINKED, _SAME_QUANTILE = 0.02, 3e-4
 _FEWEST_NODES, _MOST_NODES = 1 << 11, 1 << 18
@@ -156,12 +158,12 @@ class Window:
             return OddsTable(*np.zeros((3, 0)))
         tilted = self._logs + tilt * self._y
         matter = self._y[tilted > tilted.max() - 2 * _WRAPPED]
-        nodes = _FEWEST_NODES
+        nodes, furthest = _FEWEST_NODES, min(self._payments.cell_end(matter.max()), self._cut)
+        agreement = _ROUGH_AGREEMENT if self._payments.is_replicate else _AGREEMENT
         while True:
             is_exact = self._payments.whole and width <= min(8 * nodes, _MOST_NODES)
             step, nodes = (1.0, fft.next_fast_len(int(width) + 8, real=True)) if is_exact else (width / nodes, nodes)
-            # A cell may reach a little beyond the last point that matters.
-            lowest, highest = matter.min() // step - 1, min(1.25 * matter.max(), self._cut) / step + 1
+            lowest, highest = matter.min() // step - 1, furthest / step + 1
             cells = np.arange(lowest, highest, (highest - lowest) // (4 * nodes) + 1)
             points = self._payments.points(self._cut, step * cells)
             fine = self._on_grid(points, tilt, start - 3 * is_exact, step, nodes, low, high)
@@ -171,8 +173,8 @@ class Window:
             if len(fine.x) > 1 and len((coarse := coarse.where((coarse.x > fine.x[0]) & (coarse.x < fine.x[-1]))).x):
                 odds, slopes = fine.at(coarse.x)
                 errors = np.abs(odds - coarse.odds)
-                is_excused = (errors > _AGREEMENT) & (errors < _SAME_QUANTILE * slopes * coarse.x)
+                is_excused = (errors > agreement) & (errors < _SAME_QUANTILE * slopes * coarse.x)
                 error = errors.max(where=~is_excused | (is_excused.mean() > _KINKED), initial=0.0)
-            if error <= _AGREEMENT:
+            if error <= agreement:
                 return fine
-            nodes = min(nodes * (2 if error < 8 * _AGREEMENT else 4), _MOST_NODES)
+            nodes = min(nodes * (2 if error < 8 * agreement else 4), _MOST_NODES)
