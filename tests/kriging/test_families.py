@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import estimand as es
@@ -346,3 +347,18 @@ def test_clumped_values_from_few_sites_keep_their_mean(book, family):
     fit = es.krige(X=X, y=y, family=family, kernel=KERNEL)
     assert not isinstance(fit.family, es.Poisson)
     assert fit.predict(rng.random((100, 2))).mean() == pytest.approx(y.mean(), rel=0.5)
+
+
+def test_a_nugget_by_row_is_needed_only_where_it_counts(book):
+    d = survey(book, 50)
+    rows, held = (
+        es.krige("count ~ 1", d, coords=XY, family=es.Poisson(), kernel=es.kernels.Matern32(1, 0.3), noise_variance=own)
+        for own in (np.full(50, 0.1), 0.1)
+    )
+    field = {"scale": "link", "latent": True}
+    assert rows.predictive(NEW, **field).sd == pytest.approx(held.predictive(NEW, **field).sd)
+    assert rows.sample(NEW, seed=1, **field) == pytest.approx(held.sample(NEW, seed=1, **field))
+    with pytest.raises(ValueError, match="pass noise_variance=, which may be 0"):
+        rows.predict(NEW, latent=True)
+    bare, whole = (fit.plot("mean", Figure().subplots()).collections[0].get_array() for fit in (rows, held))
+    assert np.ravel(whole / bare).data == pytest.approx(np.exp(0.1 / 2))

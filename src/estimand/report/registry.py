@@ -42,7 +42,7 @@ REGISTRY = {
     "methods.curves.result:Curve": Listing("curve", "regression:of_curve", "regression_findings:of_curve"),
     "methods.kriging.result:Kriging": Listing("kriging", "kriging:of_kriging", "of_kriging"),
     "methods.kriging.latent.result:LatentKriging": Listing("latent kriging", "kriging:of_kriging", "of_kriging"),
-    "methods.kriging.result:LeaveOneOut": Listing("leave-one-out", "regression:of_leave_one_out", "of_leave_one_out"),
+    "methods.kriging.loo:LeaveOneOut": Listing("leave-one-out", "regression:of_leave_one_out", "of_leave_one_out"),
     "methods.kriging.variogram:Variogram": Listing("variogram", "kriging:of_variogram"),
     "bayes.result:Posterior": Listing(pictures="posteriors:of_posterior", findings="of_posterior"),
     "bayes.conjugate:Conjugate": Listing("exact posterior"),

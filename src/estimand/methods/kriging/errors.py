@@ -4,6 +4,7 @@ The errors are taken as Normal, with the mean square that they have over those k
 95% interval all but that of Student's t, down to four degrees of freedom.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,8 +50,8 @@ class PredictionErrors:
 
     def __init__(self, solution: KrigingSolution, kernels: Array) -> None:
         self._solution, self._solver = solution, solution.objective.solver
-        distinct, counts = np.unique(kernels, axis=0, return_counts=True)
-        self._truths = list(zip(counts / len(kernels), map(solution.moved_to, distinct), strict=True))
+        counts = sorted(Counter(map(tuple, kernels.tolist())).items())
+        self._truths = [(count / len(kernels), solution.moved_to(np.array(values))) for values, count in counts]
         self.noise_variance = float(kernels[0, -1] + np.mean(kernels[:, -1] - kernels[0, -1]))
 
     def _parts(self, new: NewPoints, rows: Any, variances: bool) -> tuple[Array, Array, Array]:

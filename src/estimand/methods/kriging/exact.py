@@ -71,6 +71,18 @@ def triangle_inverse(lower: Array) -> Array:
     return inverse
 
 
+def add_slopes(span: slice, slopes: list[Array], inverse: Array, vectors: Array, traces: Array, pushed: Array) -> None:
+    """Add one of the `triangle_panels`' shares of tr(K^-1 dK) and of dK times the vectors, for each slope dK.
+
+    `inverse` is the lower triangle of K^-1, with its diagonal halved.
+    """
+    lower = np.ascontiguousarray(inverse.T[span, span.start :])
+    for j, slope in enumerate(slopes):
+        traces[j] += 2 * np.vecdot(lower, slope).sum()
+        pushed[j, span] += slope @ vectors[span.start :]
+        pushed[j, span.stop :] += slope[:, len(slope) :].T @ vectors[span]
+
+
 class _Panel(NamedTuple):
     columns: slice
     covariance: Array
@@ -152,11 +164,8 @@ class Exact:
         np.fill_diagonal(inverse, diagonal / 2)
         traces, pushed, own = np.zeros(count), np.zeros((count, *solved.shape)), np.zeros((count, n))
         for span, _, kernel_slopes in self._evaluate(values, True):
-            lower = np.ascontiguousarray(inverse.T[span, span.start :])
+            add_slopes(span, kernel_slopes, inverse, solved, traces, pushed)
             for j, slope in enumerate(kernel_slopes):
-                traces[j] += 2 * np.vecdot(lower, slope).sum()
-                pushed[j, span] += slope @ solved[span.start :]
-                pushed[j, span.stop :] += slope[:, len(slope) :].T @ solved[span]
                 own[j, span] = self.patch.floor * slope.diagonal()
         if self.model.noise_is_free:
             own[-1] = values[-1] * self.patch.noise

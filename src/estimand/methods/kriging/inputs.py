@@ -110,16 +110,6 @@ class NewPoints(NamedTuple):
     complete: Array
     shape: tuple[int, ...]
     source: Any
-    noise_column: str | None
-
-    def noise(self, given: Any) -> Array:
-        if given is None and not (is_frame(self.source) and self.noise_column in Frame(self.source)):
-            raise ValueError(
-                "the noise was given row by row, so that of a new observation is unknown;"
-                " pass noise_variance=, or latent=True for the underlying function"
-            )
-        given = self.noise_column if given is None else given
-        return _noise_column(np.ravel(given) if np.ndim(given) > 1 else given, self.source, len(self.X))
 
     def require_complete(self) -> None:
         if not len(self.X):
@@ -205,7 +195,21 @@ class KrigingInputs:
             reading = self.formula.read(_named(new, X, self.names, self.columns), response=False)
             complete &= ~reading.missing
             design, offset = reading.design(complete).to_array(), offset if reading.offset is None else reading.offset
-        return NewPoints(X, design, offset, complete, shape, new, self.noise_column)
+        return NewPoints(X, design, offset, complete, shape, new)
+
+    def new_noise(self, new: NewPoints, fitted: float, latent: bool, given: Any) -> Array:
+        """The noise variance at each new point: none if `latent`, else any that is `given`, else as it was `fitted`."""
+        if latent and given is not None:
+            raise ValueError("the underlying function has no noise; give latent=True or noise_variance, not both")
+        if given is None and (latent or not self.noise_by_row):
+            return np.full(len(new.X), 0.0 if latent else fitted)
+        if given is None and not (is_frame(new.source) and self.noise_column in Frame(new.source)):
+            way = "which may be 0" if self.link else "or latent=True for the underlying function"
+            raise ValueError(
+                f"the noise was given row by row, so that of a new observation is unknown; pass noise_variance=, {way}"
+            )
+        given = self.noise_column if given is None else given
+        return _noise_column(np.ravel(given) if np.ndim(given) > 1 else given, new.source, len(new.X))
 
 
 def _named(data: Any, X: Array, names: tuple[str, ...], columns: Names) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from estimand.data.pairing import check_paired
 from estimand.engine.stacked_priors import StackedPriors
 from estimand.engine.target import Target, Values
 from estimand.errors import EstimationError
@@ -13,6 +14,7 @@ from estimand.families.bounded import Uniform
 from estimand.families.constraints import Constraint, interval
 from estimand.families.family import Family
 from estimand.families.normal import LogNormal, Normal
+from estimand.methods.kriging.errors import PredictionErrors
 from estimand.methods.kriging.exact import THREADED, Exact
 from estimand.methods.kriging.kernels import Linear, Periodic, range_of
 from estimand.methods.kriging.likelihood import KrigingLikelihood
@@ -35,6 +37,7 @@ _PREDICTED_DRAWS = 256
 _CALL_COST, _SITE_COST = 10_000, 3000
 # As a share of the sites' range, the middle of a lengthscale's weak prior.
 _TYPICAL_LENGTH = 0.25
+_TINY = np.finfo(float).tiny
 
 
 def _ranges(solution: KrigingSolution, stated: Collection[str]) -> dict[str, Constraint]:
@@ -96,32 +99,51 @@ def _normal_nodes(means: Array, sds: Array, rows: Array) -> tuple[Normal, Array]
 
 
 class KrigingPlaces:
-    def __init__(self, model: "KrigingPosteriorModel", new: Any, options: dict[str, Any]) -> None:
-        if options.get("scale") == "original":
+    def __init__(
+        self,
+        model: "KrigingPosteriorModel",
+        new: Any,
+        *,
+        scale: str | None = None,
+        latent: bool = False,
+        noise_variance: Any = None,
+    ) -> None:
+        if scale == "original":
             raise ValueError("a posterior predicts on the fitted scale; undo the transform on its quantiles or draws")
-        self._model, self._new, self._options = model, new, options
-        model.fit.inputs.read_new(new).require_complete()
+        model.fit.inputs.scale(scale)
+        check_paired({"new": new, "noise_variance": noise_variance})
+        self._model, self._points = model, model.fit.inputs.read_new(new)
+        self._points.require_complete()
+        self._latent, self._noise_variance = latent, noise_variance
+
+    def _errors(self, draw: Values) -> PredictionErrors:
+        solution = self._model.solution_at(draw)
+        return PredictionErrors(solution, solution.values[None])
+
+    def _noise(self, errors: PredictionErrors) -> Array:
+        return self._model.fit.inputs.new_noise(self._points, errors.noise_variance, self._latent, self._noise_variance)
 
     def member(self, values: Values) -> Normal:
         """The noise about a draw of the underlying function, which repeats for the same values."""
-        fit, seed = self._model.fit_at(values), np.array([*values.values()], float).view(np.uint64).tolist()
-        whole, latent = fit.predictive(self._new, **self._options), fit.predictive(self._new, latent=True)
-        noise = np.maximum(whole.variance - latent.variance, np.finfo(float).tiny)
-        return whole.replace(mean=fit.sample(self._new, (), latent=True, seed=seed), variance=noise)
+        errors, shape = self._errors(values), self._points.shape
+        rng = np.random.default_rng(np.array([*values.values()], float).view(np.uint64).tolist())
+        mean, sd = errors.draws(self._points, 1, rng), np.sqrt(np.maximum(self._noise(errors), _TINY))
+        return Normal.unchecked({"mean": mean.reshape(shape), "sd": sd.reshape(shape)})
 
-    def predictive(self, draws: Values) -> Any:
-        count, members = len(next(iter(draws.values()))), []
+    def predictive(self, draws: Values, latent: bool = False) -> Any:
+        count, moments = len(next(iter(draws.values()))), []
         with progress(_PREDICTED_DRAWS, "Predicting") as advance:
             for index in ((np.arange(_PREDICTED_DRAWS) + 0.5) * count / _PREDICTED_DRAWS).astype(int):
-                fit = self._model.fit_at({name: own[index] for name, own in draws.items()})
-                members.append(fit.predictive(self._new, **self._options))
+                errors = self._errors({name: own[index] for name, own in draws.items()})
+                mean, variance = errors.moments(self._points)
+                moments.append((mean, np.sqrt(np.maximum(variance + (0.0 if latent else self._noise(errors)), _TINY))))
                 advance(1)
-        means, sds = (np.transpose([np.ravel(getattr(own, name)) for own in members]) for name in ("mean", "sd"))
+        means, sds = np.transpose(moments, (1, 2, 0))
         found = averaged(partial(_normal_nodes, means, sds), len(means))
-        return found.unchecked(found.given | {"row": found.row.reshape(np.shape(members[0].mean))})
+        return found.unchecked(found.given | {"row": found.row.reshape(self._points.shape)})
 
     def mean_summary(self, draws: Values, shares: Sequence[float]) -> Array:
-        latent = KrigingPlaces(self._model, self._new, {"latent": True}).predictive(draws)
+        latent = self.predictive(draws, latent=True)
         return np.array([latent.mean, *(latent.quantile(share) for share in shares)])
 
 
@@ -161,28 +183,24 @@ class KrigingPosteriorModel(PosteriorModel):
         )
         return KrigingTarget(self.fit.solution, stated), stated._replace(flat=self._coefficients)
 
-    def _solution_at(self, draw: Values) -> KrigingSolution:
+    def solution_at(self, draw: Values) -> KrigingSolution:
         fitted, values = self.fit.solution, self._model.held.copy()
         values[self._model.free] = [draw[slot.label] for slot in self._model.holes]
         return fitted.moved_to(values)
-
-    def fit_at(self, draw: Values) -> Any:
-        solution = self._solution_at(draw)
-        return type(self.fit)(self.fit.inputs, solution, [], solution.values[None])
 
     def completed(self, draws: Values, rng: np.random.Generator) -> dict[str, Array]:
         distinct, which = np.unique(np.column_stack(list(draws.values())), axis=0, return_inverse=True)
         found = np.empty((len(which), len(self._coefficients)))
         with progress(len(distinct), "the mean") as advance:
             for index, numbers in enumerate(distinct if self._coefficients else ()):
-                own, rows = self._solution_at(dict(zip(draws, numbers, strict=True))), np.flatnonzero(which == index)
+                own, rows = self.solution_at(dict(zip(draws, numbers, strict=True))), np.flatnonzero(which == index)
                 root = own.to_coefficients @ np.linalg.cholesky(own.mean_cov)
                 found[rows] = own.coef + rng.standard_normal((len(rows), len(root))) @ root.T
                 advance(1)
         return dict(zip(self._coefficients, found.T.copy(), strict=True))
 
     def at(self, new: Any, **options: Any) -> KrigingPlaces:
-        return KrigingPlaces(self, new, options)
+        return KrigingPlaces(self, new, **options)
 
     def observations(self) -> NoReturn:
         raise TypeError(

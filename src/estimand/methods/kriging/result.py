@@ -1,14 +1,12 @@
-"""A fitted Gaussian process: its parameters, predictions and checks."""
+"""A fitted Gaussian process: its predictions and checks."""
 
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NoReturn, overload
+from typing import Any, Literal, overload
 
 import numpy as np
-from scipy import special
 
 from estimand.data.fold import spans
 from estimand.data.pairing import check_paired
@@ -17,8 +15,9 @@ from estimand.families.family import Family
 from estimand.families.multivariate.base import Size, shape_of
 from estimand.families.normal import Normal
 from estimand.methods.kriging.errors import PredictionErrors, means
+from estimand.methods.kriging.estimates import KrigingEstimates
 from estimand.methods.kriging.inputs import KrigingInputs, NewPoints
-from estimand.methods.kriging.model import NOISE
+from estimand.methods.kriging.loo import LeaveOneOut, left_out_precisions
 from estimand.methods.kriging.region import LikelihoodRegion
 from estimand.methods.kriging.search import solve_process
 from estimand.methods.kriging.solution import KrigingSolution
@@ -29,16 +28,11 @@ from estimand.methods.regression.prediction import check_interval
 from estimand.model.stated import OTHERS, WEAK
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Estimator, Fit
-from estimand.results.intervals import ConfidenceIntervals, Replicates, critical
-from estimand.results.result import Estimate, Heading, Measured, Part, Result, Table, Test, check_level, count, parts_of
-from estimand.results.shown_level import end_headings, shown_level
-from estimand.results.surface import Surface
+from estimand.results.fit import Fit
+from estimand.results.intervals import Replicates, critical
+from estimand.results.result import Estimate, Heading, Part, Test, check_level, count, parts_of
 
-_Z95 = float(special.ndtri(0.975))
 _TINY = np.finfo(float).tiny
-# Up to this many sites, a summary can afford profile intervals.
-_MOST_PROFILED = 400
 # From this many sites, taking the kernel as known costs a 95% interval about a point of its coverage, or less.
 _MANY_SITES = 100
 # As a share of the range of the data, an error of interpolation that could be seen.
@@ -59,38 +53,6 @@ NO_PATTERN = "The data show no pattern that this kernel can find: independent er
 Scale = Literal["fitted", "original", "link"] | None
 
 
-@dataclass(frozen=True, repr=False)
-class LeaveOneOut(Result):
-    """Each observation predicted from all the others, with the kernel as fitted. `rows` are their positions."""
-
-    rows: Array
-    residuals: Array
-    mean: Array
-    variance: Array
-    # Quantile residuals, where the predictions are not Normal.
-    scores: Array | None = None
-
-    @property
-    def z(self) -> Array:
-        """Standard Normal if the model is right."""
-        return self.residuals / np.sqrt(self.variance) if self.scores is None else self.scores
-
-    @property
-    def rmse(self) -> float:
-        return float(np.sqrt(np.mean(self.residuals**2)))
-
-    @property
-    def coverage(self) -> float:
-        """The share of observations within their 95% bands."""
-        return float(np.mean(np.abs(self.z) <= _Z95))
-
-    def _parts(self) -> list[Part]:
-        return [
-            f"Leave-one-out: RMSE {self.rmse:.4g}; 95% bands cover {self.coverage:.1%};"
-            f" mean squared z-score {np.mean(self.z**2):.3g} (1 if calibrated)."
-        ]
-
-
 def simulated_average(means: Array, sample: Callable[..., Array], level: float) -> Estimate:
     """Of some points, from their means and their joint draws."""
     sizes, rng = (span.stop - span.start for span in spans(_DRAWS, max(_BATCH // max(means.size, 1), 1))), own_rng()
@@ -99,7 +61,7 @@ def simulated_average(means: Array, sample: Callable[..., Array], level: float) 
     return Estimate(float(means.mean()), low, high, level, "simulated")
 
 
-class Kriging(Fit):
+class Kriging(KrigingEstimates):
     """What `es.krige` returns.
 
     `plot(kind)` draws a "curve", the "maps" ("mean" and "sd"), the "exceedance" of a `threshold=`, "loo", the
@@ -117,83 +79,6 @@ class Kriging(Fit):
         self._region = LikelihoodRegion(solution, inputs.mean_is_constant and bool(inputs.mean_names))
         self.loglik = likelihood.loglik(solution.summary)
 
-    def _describe(self, inputs: KrigingInputs, solution: KrigingSolution, notes: list[str], restricted: bool) -> None:
-        self.inputs, self._estimate, self.fitting_notes, self._values = inputs, solution, notes, solution.values
-        self._model, self._sites = model, sites = solution.objective.model, solution.objective.sites
-        self.n, self.n_missing = len(sites.site), inputs.n_missing
-        self.n_params = len(model.free) + len(inputs.mean_names)
-        self.kernel = model.completed(self._values)
-        self.at_limit = bool(solution.level.any())
-        self._tables: dict[float, list[Part]] = {}
-        self.method = "restricted maximum likelihood" if restricted else "maximum likelihood"
-        if any(slot.prior for slot in model.holes):
-            self.estimator = Estimator.POSTERIOR_MODE
-            self.method = "maximum a posteriori" + (" on the restricted likelihood" if restricted else "")
-
-    @property
-    def dist(self) -> NoReturn:
-        """Refused: each place has its own, which `predictive` gives."""
-        raise AttributeError(
-            "kriging has no single distribution, since each place has its own; use predictive(new), or `kernel`"
-        )
-
-    @property
-    def params(self) -> dict[str, Any]:
-        """The kernel's parameters, held or estimated, the noise variance, and the mean if it is a constant."""
-        found = self._model.by_name(self._values, range(len(self._values)))
-        if self.inputs.noise_by_row:
-            found[NOISE] = self._sites.rows.noise.copy()
-        if self.inputs.mean_is_constant:
-            found["mean"] = self.coef.get("Intercept", self.inputs.known_mean)
-        return found
-
-    @property
-    def cov(self) -> Array:
-        """The covariance of the estimated parameters of the kernel and noise; NaN for one that is at a limit."""
-        stretches = self._model.stretches(self._values[self._model.free])
-        return self._estimate.log_cov[: len(stretches), : len(stretches)] * np.outer(stretches, stretches)
-
-    @cached_property
-    def _errors(self) -> Array:
-        errors = np.zeros(len(self._values))
-        errors[self._model.free] = np.sqrt(self.cov.diagonal())
-        return errors
-
-    @property
-    def stderr(self) -> dict[str, Any]:
-        """The standard error of each entry of `params` that was estimated."""
-        found = self._model.by_name(self._errors, self._model.free)
-        if self._region.has_mean:
-            found["mean"] = self.coef_stderr["Intercept"]
-        return found
-
-    @property
-    def _subject(self) -> dict[str, Any]:
-        return self.params
-
-    @property
-    def _estimated(self) -> list[str]:
-        return [*self._model.chart.holes, *["mean"] * self._region.has_mean]
-
-    @cached_property
-    def _surface(self) -> Surface:
-        return self._region.surface(self.params)
-
-    def _check_method(self, method: str) -> None:
-        if method == "resample":
-            raise ValueError(
-                'nearby rows are dependent, and drawing them again would ignore that; use method="bootstrap"'
-            )
-
-    def _direct_intervals(
-        self, level: float, method: str, replicates: int | None, seed: Seed
-    ) -> ConfidenceIntervals | None:
-        if method not in ("profile", "wald"):
-            return None
-        ends = (self._region.profile if method == "profile" else self._region.wald)(critical(level))
-        lows, highs = map(self._region.params_at, ends)
-        return ConfidenceIntervals({name: (lows[name], highs[name]) for name in lows})
-
     @cached_property
     def _factor(self) -> Array:
         return self.solution.dense_factor('use method="profile"')
@@ -210,43 +95,25 @@ class Kriging(Fit):
         solution.values = self._model.values(self._model.turned_near(solution.point, self.solution.point))
         return Kriging(self.inputs, solution, []).params
 
-    def _trial(self, statistic: str | None, replicates: int, rng: np.random.Generator) -> NoReturn:
-        raise TypeError(
-            "the observations are one correlated draw, and a test of fit needs independent ones;"
-            " check the calibration in `loo`, its `plot()`, and `variogram()`"
-        )
-
-    def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
-        listed = (slot for slot in self._model.slots if slot.name == name and slot.is_listed)
-        return {slot.label: (i,) for i, slot in enumerate(listed) if slot.held is None} or {name: ()}
-
-    def _further_estimates(self) -> dict[str, tuple[float, float]]:
-        trend = {} if self.inputs.mean_is_constant else self.coef
-        return {name: (value, self.coef_stderr[name]) for name, value in trend.items()}
-
     def posterior_model(self) -> Any:
         from estimand.methods.kriging.posterior import KrigingPosteriorModel
 
         return KrigingPosteriorModel(self)
 
     def nested_test(self, restricted: Any, **options: Any) -> Test:
-        if type(restricted) is not type(self):
+        if not isinstance(restricted, Kriging):
             raise TypeError(ONLY_TRENDS)
+        if type(restricted) is not type(self):
+            raise TypeError("a likelihood-ratio test of krigings needs the same family in both")
+        return self._trend_test(restricted, **options)
+
+    def _trend_test(self, restricted: Any, **options: Any) -> Test:
         return trend_test(restricted, self, **options)
 
     @property
     def observed(self) -> Array:
         """The response in each row that was fitted."""
         return self._sites.rows.y + self.inputs.offset[self._sites.rows.numbers]
-
-    @property
-    def coef(self) -> dict[str, float]:
-        """The coefficients of the mean."""
-        return dict(zip(self.inputs.mean_names, self._estimate.coef.tolist(), strict=True))
-
-    @property
-    def coef_stderr(self) -> dict[str, float]:
-        return dict(zip(self.inputs.mean_names, self._estimate.coef_stderr.tolist(), strict=True))
 
     def plausible_kernels(self) -> Array:
         """Equally likely values of the kernel's parameters and the noise, in rows, for which predictions allow."""
@@ -270,10 +137,7 @@ class Kriging(Fit):
         return PredictionErrors(self.solution, self.plausible_kernels())
 
     def _noise(self, new: NewPoints, latent: bool, noise_variance: Any) -> Array:
-        if latent and noise_variance is not None:
-            raise ValueError("the underlying function has no noise; give latent=True or noise_variance, not both")
-        own = None if self.inputs.noise_by_row else self._predictions.noise_variance
-        return new.noise(0.0 if latent else own if noise_variance is None else noise_variance)
+        return self.inputs.new_noise(new, self._predictions.noise_variance, latent, noise_variance)
 
     @overload
     def predict(self, new: Any, *, interval: None = None, **options: Any) -> Array: ...
@@ -447,9 +311,7 @@ class Kriging(Fit):
     def loo(self) -> LeaveOneOut:
         """Leave-one-out predictions in closed form. The mean's coefficients are estimated anew for each."""
         solved, diagonal = self._sites.by_row(*self._precision, self._values[-1])
-        precision = diagonal - np.vecdot(solved[:, 1:] @ self.solution.mean_cov, solved[:, 1:])
-        # The only row with some level of a factor cannot be predicted from the others.
-        known = precision > 1e-9 * diagonal
+        precision, known = left_out_precisions(diagonal, solved[:, 1:], self.solution.mean_cov)
         residuals = (solved @ self.solution.residual)[known] / precision[known]
         numbers = self._sites.rows.numbers[known]
         return LeaveOneOut(numbers, residuals, self.observed[known] - residuals, 1 / precision[known])
@@ -489,47 +351,7 @@ class Kriging(Fit):
 
     @cached_property
     def notes(self) -> list[str]:
-        notes, model = [*self.fitting_notes, *self._remarks_on_fit()], self._model
-        unknown = [slot.label for slot, error in zip(model.slots, self._errors, strict=True) if np.isnan(error)]
-        if NOISE in unknown and self._values[-1] == 0:
-            unknown.remove(NOISE)
-            notes.append("The best noise variance is 0.")
-        if unknown:
-            notes.append(
-                f"No standard error for {', '.join(unknown)}: the estimate is at a limit of its range, or the data"
-                " cannot tell it from other values."
-            )
-        return notes
-
-    def _entries(self) -> list[tuple[str, float, float]]:
-        """The name, value and standard error of each number that was estimated."""
-        own = [(self._model.slots[i].label, self._values[i], self._errors[i]) for i in self._model.free]
-        names = ["mean"] * len(self.coef) if self.inputs.mean_is_constant else self.coef
-        return own + list(zip(names, self.coef.values(), self.coef_stderr.values(), strict=True))
-
-    def _other_ends(self, points: Array) -> dict[str, Array]:
-        """The intervals of what is estimated beside the kernel and the noise, from points that hold their ends."""
-        ends = [self._region.params_at(point) for point in points]
-        return {name: np.array([end[name] for end in ends]) for name in self._estimated[len(self._model.chart.holes) :]}
-
-    @np.errstate(over="ignore")
-    def _table(self, level: float) -> list[Part]:
-        is_small, found, holes = len(self._sites.patch) <= _MOST_PROFILED, self._region, len(self._model.free)
-        points, rows = (found.profile if is_small else found.wald)(z := critical(level)), []
-        others = self._other_ends(points)
-        for i, (name, value, error) in enumerate(self._entries()):
-            # The coefficients of a trend have Wald's intervals.
-            pair, digits = others.get(name, value + error * np.array([-z, z])), error
-            if i < holes:
-                pair, digits = self._model.holes[i].value(points[:, i]), min(error, self._model.holes[i].stretch(value))
-            numbers = [value, error, *pair]
-            rows.append([name, *(Measured(v, digits) for v in numbers)] if error > 0 else [name, value, None, *pair])
-        held: dict[str, Any] = {slot.label: slot.held for slot in self._model.slots if slot.held is not None}
-        held |= {NOISE: "by row"} if self.inputs.noise_by_row else {}
-        held |= {} if self.inputs.mean_names else {"mean": self.inputs.known_mean}
-        rows += [[name, value, "held", None, None] for name, value in held.items()]
-        table = Table(["parameter", "estimate", "stderr", *end_headings(level)], rows)
-        return [table] if is_small or not holes else [table, "The intervals are Wald's; confint() gives profile ones."]
+        return [*self.fitting_notes, *self._remarks_on_fit(), *self._limit_notes()]
 
     @property
     def _kind(self) -> str:
@@ -537,11 +359,9 @@ class Kriging(Fit):
 
     def _parts(self) -> list[Part]:
         fitted = f"fitted to {count(self.n)} observations by {self.method}"
-        if (level := shown_level()) not in self._tables:
-            self._tables[level] = self._table(level)
         return [
             Heading(f"{self._kind} kriging with {self.kernel:name}, {fitted}"),
-            *self._tables[level],
+            *self._shown_table(),
             *(parts_of(self.loo) if len(self.loo.rows) else []),
             *self._closing_parts(),
         ]

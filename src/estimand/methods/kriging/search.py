@@ -12,7 +12,7 @@ from estimand.methods.kriging.kernels import Spherical
 from estimand.methods.kriging.likelihood import KrigingLikelihood
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.sites import Sites
-from estimand.methods.kriging.solution import KrigingSolution
+from estimand.methods.kriging.solution import AT_BOUND, KrigingSolution, last_step, not_converged
 from estimand.methods.kriging.solvers import SolverChoice
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import HIDDEN_GAIN, LEVEL, Ascent, Box, Score
@@ -27,8 +27,8 @@ _ROUGH, _APPROXIMATE, _PRECISE, _POLISHED = 1e-2, 1e-2, 1e-4, 1e-7
 _MARGIN = 8.0
 # Neighbours are found again if the shape of the metric changes by this much, in logarithms.
 _RESHAPED = 0.4
-# In logarithms, how near a climb comes to a known peak, to a kink of a prior or to a bound when it is there.
-_SAME_PLACE, _AT_KINK, _AT_BOUND = 0.1, 1e-2, 1e-6
+# In logarithms, how near a climb comes to a known peak or to a kink of a prior when it is there.
+_SAME_PLACE, _AT_KINK = 0.1, 1e-2
 
 # It is told of each step.
 Advance = Callable[[float], object]
@@ -104,7 +104,7 @@ class _PeakSearch(Search[Array, KrigingSolution]):
     def _is_degenerate(self, end: KrigingSolution) -> bool:
         """Whether a prior whose density is infinite at 0 has pulled a parameter all the way there."""
         open_ended = [bool(slot.prior) and slot.range.low == 0 and not slot.is_angle for slot in self.model.holes]
-        return bool(np.any(open_ended & (end.point < self.scales.box.low + _AT_BOUND) & (end.gradient < -LEVEL)))
+        return bool(np.any(open_ended & (end.point < self.scales.box.low + AT_BOUND) & (end.gradient < -LEVEL)))
 
     def _at_kinks(self, point: Array) -> Box | None:
         """A box that holds each parameter which has stalled on a corner of its prior."""
@@ -236,19 +236,12 @@ class DirectionSearch(PilotSearch):
 
 
 def _settled(end: KrigingSolution, box: Box) -> KrigingSolution:
-    """Take the last step, and put a noise that is fading away at zero."""
     likelihood, information = end.objective, -end.hessian
     model, sites = likelihood.model, likelihood.sites
     if not end.converged:
-        raise EstimationError(
-            f"the search did not converge; it ended near {model.completed(model.values(end.point)):.3g}."
-            " Hold some parameters, give them priors, or use a simpler kernel"
-        )
-    point = end.point + end.step
-    level = (information.diagonal() < LEVEL**2) | (point < box.low + _AT_BOUND) | (point > box.high - _AT_BOUND)
-    may_vanish = model.noise_is_free and not model.holes[-1].prior and len(sites.patch) == len(sites.site)
-    if may_vanish and information[-1, -1] < min(LEVEL, -end.gradient[-1]):
-        point[-1], level[-1] = -np.inf, True
+        raise not_converged(model, end.point)
+    score = Score(end.point, end.value, end.gradient, information)
+    point, level = last_step(model, box, score, end.step, may_vanish=len(sites.patch) == len(sites.site))
 
     def estimate_at(point: Array) -> KrigingSolution:
         values = model.values(model.turned_near(point))

@@ -6,15 +6,39 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
+from estimand.errors import EstimationError
 from estimand.methods.kriging.exact import Exact, refuse_unless_fits
 from estimand.methods.kriging.likelihood import KrigingLikelihood, best_mean
+from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.sites import Summary
-from estimand.methods.kriging.steps import LEVEL, Ascent
+from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
 from estimand.numerics.solution import Outcome, Solution
 from estimand.numerics.types import Array
 
 # In standard errors, the step for the differences of the gradient that give the observed information.
 DIFFERENCE = 0.02
+# In logarithms, how near a bound is at it.
+AT_BOUND = 1e-6
+
+
+def not_converged(model: CovarianceModel, point: Array) -> EstimationError:
+    return EstimationError(
+        f"the search did not converge; it ended near {model.completed(model.values(point[: len(model.free)])):.3g}."
+        " Hold some parameters, give them priors, or use a simpler kernel"
+    )
+
+
+def last_step(
+    model: CovarianceModel, box: Box, end: Score, step: Array, may_vanish: bool = True
+) -> tuple[Array, Array]:
+    """The point that it leads to, and which coordinates are at a limit. A noise that is fading away is put at zero."""
+    point, information, noise = end.point + step, end.information.diagonal(), len(model.free) - 1
+    level = (information < LEVEL**2) | (point < box.low + AT_BOUND) | (point > box.high - AT_BOUND)
+    may_vanish = may_vanish and model.noise_is_free and not model.holes[-1].prior
+    if may_vanish and information[noise] < min(LEVEL, -end.gradient[noise]):
+        point[noise], level[noise] = -np.inf, True
+    point[: noise + 1] = model.turned_near(point[: noise + 1])
+    return point, level
 
 
 class KrigingSolution(Solution[KrigingLikelihood]):

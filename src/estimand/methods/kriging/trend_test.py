@@ -14,7 +14,7 @@ from estimand.methods.kriging.steps import Ascent, Box
 from estimand.numerics.solution import Outcome
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.fit import Estimator
+from estimand.results.fit import check_maximum_likelihood
 from estimand.results.nested import chi_square_test, likelihood_ratio, simulated_test, wants_simulation
 from estimand.results.result import Test
 
@@ -39,8 +39,7 @@ _OUTSIDE = 1e-8
 
 def check_nested(restricted: "Kriging", full: "Kriging", small: Any, large: Any) -> None:
     """`small` and `large` are their likelihoods."""
-    if any(fit.estimator is not Estimator.MAXIMUM_LIKELIHOOD for fit in (restricted, full)):
-        raise ValueError("a likelihood-ratio test needs two maximum-likelihood fits, without priors")
+    check_maximum_likelihood(restricted, full)
     first, second = small.sites.rows, large.sites.rows
     responses = [fit.observed for fit in (restricted, full)]
     same_sites = np.array_equal(first.X, second.X) and np.array_equal(first.noise, second.noise)

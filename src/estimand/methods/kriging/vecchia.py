@@ -173,11 +173,11 @@ class Vecchia:
         return solved.T[back], diagonal[back]
 
     def _sources(self, values: Array) -> tuple[Tree, Patch]:
-        """What predictions are made from, in the order of its tree."""
+        """What predictions are made from, in the order of its tree. Only the latest are kept: a posterior has many."""
         if (key := values.tobytes()) not in self._pooled:
             patch = pooled(self.model, values, self.patch, self._embedded, self.predictors)
             tree = self._tree if patch is self.patch else Tree(self._embedded(patch.points))
-            self._pooled[key] = tree, patch if patch is self.patch else patch.take(tree.order)
+            self._pooled = {key: (tree, patch if patch is self.patch else patch.take(tree.order))}
         return self._pooled[key]
 
     def interpolate(self, values: Array, new: Array, variances: bool) -> tuple[Array, Array]:

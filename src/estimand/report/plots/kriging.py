@@ -78,10 +78,14 @@ def _grid(fit: Kriging, side: int, margin: float) -> Array:
 
 
 def _points(fit: Kriging, new: Any, side: int, margin: float) -> tuple[Any, dict[str, Any]]:
-    """The points to draw, and their options. A grid of our own shows a family's rate, or its probability."""
+    """The points to draw, and their options.
+
+    A grid of our own shows a family's rate or probability, at no nugget if that was given by row.
+    """
     if new is not None:
         return new, {}
-    return _grid(fit, side, margin), {name: float(name == "trials") for name in fit.inputs.options}
+    unknown = [*fit.inputs.options, *["noise_variance"] * bool(fit.inputs.link and fit.inputs.noise_by_row)]
+    return _grid(fit, side, margin), {name: float(name == "trials") for name in unknown}
 
 
 def _response(fit: Kriging, scale: Scale) -> str:

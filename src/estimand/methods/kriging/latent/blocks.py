@@ -14,6 +14,7 @@ from scipy.linalg import blas, lapack
 from estimand.errors import EstimationError
 from estimand.methods.kriging.exact import (
     KEEP_DISTANCES,
+    add_slopes,
     cross_covariance,
     refuse_unless_fits,
     triangle_inverse,
@@ -156,13 +157,9 @@ class Blocks:
             self._add_between(vector, traces, pushed)
         for block, inverse in zip(self._spans, self._inverses, strict=True) if count else ():
             np.fill_diagonal(inverse, inverse.diagonal() / 2)
-            own, totals = vector[block], pushed[:, block]
             for rows, pairs in self._panels(block):
-                upper = np.ascontiguousarray(inverse.T[rows, rows.start :])
-                for j, slope in enumerate(self.model.with_slopes(pairs, self._values)[1]):
-                    traces[j] += 2 * np.vecdot(upper, slope).sum()
-                    totals[j, rows] += slope @ own[rows.start :]
-                    totals[j, rows.stop :] += own[rows] @ slope[:, len(slope) :]
+                slopes = self.model.with_slopes(pairs, self._values)[1]
+                add_slopes(rows, slopes, inverse, vector[block], traces, pushed[:, block])
         self._inverses, self._taken = [], []
         return traces, pushed[:, self._back]
 

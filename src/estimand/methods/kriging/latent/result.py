@@ -18,8 +18,9 @@ from estimand.methods.kriging.latent.predictions import FieldPrediction, MeanRes
 from estimand.methods.kriging.latent.solution import LatentRegion, LatentSolution, refitted
 from estimand.methods.kriging.latent.trend_test import latent_trend_test
 from estimand.methods.kriging.likelihood import KrigingLikelihood
+from estimand.methods.kriging.loo import LeaveOneOut, left_out_precisions
 from estimand.methods.kriging.model import CovarianceModel
-from estimand.methods.kriging.result import NO_PATTERN, Kriging, LeaveOneOut, simulated_average
+from estimand.methods.kriging.result import NO_PATTERN, Kriging, simulated_average
 from estimand.methods.kriging.sites import Sites, Summary
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.solvers import SolverChoice
@@ -38,6 +39,8 @@ _MANY_READINGS, _AFFORDABLE_SITES = 100, 250
 _AFFORDABLE_IF_VAGUE = 500
 # The sd of the logarithm of the variance, in its weak prior. The link gives it a natural size.
 _WIDTH = 1.25
+# For the slope of a family's constant in its coordinate.
+_STEP = 1e-6
 
 
 def working_fit(
@@ -89,33 +92,15 @@ class LatentKriging(Kriging):
         """It compares with that of any other family or trend on the same rows."""
         return self.laplace.common_loglik()
 
-    @property
-    def params(self) -> dict[str, Any]:
-        """The kernel's parameters, the nugget, the family's estimated ones, and the mean if it is a constant."""
-        found, own = super().params, self._region.params_at(self.laplace.point)
-        return found | {label: own[label] for label in self._labels.values()}
-
     @cached_property
-    def _constant_errors(self) -> dict[str, float]:
-        point, chart, step = self.laplace.constants, self._rows.chart, 1e-6
+    def _constants(self) -> dict[str, tuple[float, float]]:
+        point, chart = self.laplace.constants, self._rows.chart
         errors = self.laplace.objective.split(np.sqrt(self.laplace.log_cov.diagonal()))[1]
-        below, above = chart.values(point - step), chart.values(point + step)
-        named = zip(self._labels.items(), errors, strict=True)
-        return {label: float(error * abs(above[name] - below[name]) / (2 * step)) for (name, label), error in named}
-
-    @property
-    def stderr(self) -> dict[str, Any]:
-        found = super().stderr | self._constant_errors
-        return {name: found[name] for name in self._estimated}
-
-    @property
-    def _estimated(self) -> list[str]:
-        return [*self._model.chart.holes, *self._labels.values(), *["mean"] * self._region.has_mean]
-
-    def _entries(self) -> list[tuple[str, float, float]]:
-        found, holes, params = super()._entries(), len(self._model.free), self.params
-        found[holes:holes] = [(label, params[label], error) for label, error in self._constant_errors.items()]
-        return found
+        below, at, above = (chart.values(point + step) for step in (-_STEP, 0.0, _STEP))
+        return {
+            label: (float(at[name]), float(error * abs(above[name] - below[name]) / (2 * _STEP)))
+            for (name, label), error in zip(self._labels.items(), errors, strict=True)
+        }
 
     def _direct_intervals(
         self, level: float, method: str, replicates: int | None, seed: Seed
@@ -150,9 +135,7 @@ class LatentKriging(Kriging):
         """Refused: the field is never observed."""
         raise TypeError("a latent field is never observed, so it has no variogram; check the fit with `loo`")
 
-    def nested_test(self, restricted: Any, **options: Any) -> Test:
-        if not isinstance(restricted, LatentKriging):
-            raise TypeError("a likelihood-ratio test of krigings needs the same family in both")
+    def _trend_test(self, restricted: Any, **options: Any) -> Test:
         return latent_trend_test(restricted, self, **options)
 
     @property
@@ -194,9 +177,9 @@ class LatentKriging(Kriging):
         noise = 1 / np.maximum(1 / found.noise, np.fmin(expected, found.pulls**2))
         return working_fit(self.inputs, own, SolverChoice.of(self.solution.objective.solver), noise)
 
-    def _new(self, new: Any, offset: Any, trials: Any, noise_variance: Any, scale: Any) -> tuple[NewPoints, Array, Any]:
-        """The points with their whole offsets, their nuggets, and their trials."""
-        check_paired({"new": new, "offset": offset, "trials": trials, "noise_variance": noise_variance})
+    def _new(self, new: Any, offset: Any, trials: Any, scale: Any) -> tuple[NewPoints, Any]:
+        """The points with their whole offsets, and their trials."""
+        check_paired({"new": new, "offset": offset, "trials": trials})
         self.inputs.scale(scale)
         self.plausible_kernels()
         points, reader = self.inputs.read_new(new), Inputs(False)
@@ -206,13 +189,12 @@ class LatentKriging(Kriging):
         offset, trials = (reader.new_option(name, own, new, length, required) for name, own, required in named)
         offset = points.offset + (0.0 if offset is None else offset)
         complete = points.complete & np.isfinite(offset + (0.0 if trials is None else trials))
-        own = None if self.inputs.noise_by_row else self._values[-1]
-        nugget = points.noise(own if noise_variance is None else noise_variance)
-        return points._replace(offset=offset, complete=complete), nugget, trials
+        return points._replace(offset=offset, complete=complete), trials
 
-    def _prediction(self, points: NewPoints, nugget: Array, trials: Any) -> FieldPrediction:
-        moments = self.field._predictions.moments(points)
-        return FieldPrediction(self._rows, self.laplace.constants, *moments, nugget, trials)
+    def _nugget(self, points: NewPoints, scale: Any, latent: bool, given: Any) -> Array:
+        """Even the mean response depends on it. Only the field itself does not."""
+        check_paired({"new": points.source, "noise_variance": given})
+        return self.inputs.new_noise(points, self._values[-1], latent and scale == "link" and given is None, given)
 
     def predict(  # type: ignore[override]
         self,
@@ -266,13 +248,15 @@ class LatentKriging(Kriging):
             trials: Likewise. With 1, the mean is a probability.
             noise_variance: Likewise, to replace the fitted nugget.
         """
-        points, nugget, trials = self._new(new, offset, trials, noise_variance, scale)
-        found, rows = self._prediction(points, nugget, trials), np.arange(float(len(nugget))).reshape(points.shape)
+        points, trials = self._new(new, offset, trials, scale)
+        nugget, moments = self._nugget(points, scale, latent, noise_variance), self.field._predictions.moments(points)
+        found = FieldPrediction(self._rows, self.laplace.constants, *moments, nugget, trials)
         dist: Any
         if scale == "link":
             sd = np.maximum(found.sd if latent else np.sqrt(found.cov[:, 0, 0]), np.finfo(float).tiny)
             dist = Normal.unchecked({"mean": found.etas.reshape(points.shape), "sd": sd.reshape(points.shape)})
         elif latent:
+            rows = np.arange(float(len(nugget))).reshape(points.shape)
             dist = MeanResponse.unchecked({"row": rows, "prediction": found})
         else:
             dist = found.predictive()
@@ -295,7 +279,7 @@ class LatentKriging(Kriging):
         """A count that is over a fraction is merely not 0, which nobody who names a rate is asking."""
         if not (threshold.size and np.all((threshold > 0) & (threshold < 1))):
             return
-        trials = self._new(new, *map(options.get, ("offset", "trials", "noise_variance", "scale")))[2]
+        trials = self._new(new, *map(options.get, ("offset", "trials", "scale")))[1]
         is_total = trials is not None and bool(np.any(trials > 1))
         if is_total or not options.get("latent"):
             raise ValueError(
@@ -329,7 +313,8 @@ class LatentKriging(Kriging):
             noise_variance: To replace the fitted nugget.
             seed: A number or a NumPy generator, to make the draws repeat.
         """
-        points, nugget, trials = self._new(new, offset, trials, noise_variance, scale)
+        points, trials = self._new(new, offset, trials, scale)
+        nugget = self._nugget(points, scale, latent, noise_variance)
         points.require_complete()
         rng, shape = np.random.default_rng(seed), shape_of(size)
         draws = self.field._predictions.draws(points, math.prod(shape), rng)
@@ -356,19 +341,17 @@ class LatentKriging(Kriging):
         if scale != "link":
             raise ValueError('only the field is jointly Normal; pass scale="link", or use the draws from sample()')
         self.plausible_kernels()
-        own = (
-            self._values[-1] if noise_variance is None and not (latent or self.inputs.noise_by_row) else noise_variance
-        )
-        return self.field.covariance(new, latent=latent, noise_variance=own)
+        nugget = self._nugget(self.inputs.read_new(new), scale, latent, noise_variance)
+        return self.field.covariance(new, noise_variance=0 * nugget if latent else nugget)
 
     @cached_property
     @np.errstate(all="ignore")
     def loo(self) -> LeaveOneOut:
         """Each row predicted with its Normal reading left out. Its `z` has randomised quantile residuals."""
         found, likelihood, response = self.laplace.working, self.laplace.objective, self._rows.response
-        solved = found.solved / likelihood.stretch
-        precision = found.diagonal - np.vecdot(solved @ self.solution.mean_cov, solved)
-        known = np.flatnonzero(precision > 1e-9 * found.diagonal)
+        precision, known = left_out_precisions(
+            found.diagonal, found.solved / likelihood.stretch, self.solution.mean_cov
+        )
         mean, variance = self.laplace.left_out(precision)
         rows, nothing = response.take(known), np.zeros(len(known))
         each = FieldPrediction(self._rows, self.laplace.constants, mean[known], variance[known], nothing, rows.trials)
@@ -380,7 +363,7 @@ class LatentKriging(Kriging):
         return LeaveOneOut(self._sites.rows.numbers[known], y - each.mean, each.mean, dist.variance, scores)
 
     def _remarks_on_fit(self) -> list[str]:
-        unknown = [label for label, error in self._constant_errors.items() if np.isnan(error)]
+        unknown = [label for label, (_, error) in self._constants.items() if np.isnan(error)]
         notes = [f"The parameters are on the {self.link} scale, and the likelihood is by {self.approximation}."]
         if self.levels:
             notes.insert(0, f"The probability is that of {self.levels[1]!r}, against {self.levels[0]!r}.")

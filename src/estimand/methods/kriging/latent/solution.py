@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimand.errors import EstimationError
 from estimand.methods.kriging.kernels import Linear, Matern32
 from estimand.methods.kriging.latent.blocks import NoFieldError, Tiling
 from estimand.methods.kriging.latent.laplace import LaplaceLikelihood, WorkingModel
 from estimand.methods.kriging.model import CovarianceModel
 from estimand.methods.kriging.region import LikelihoodRegion
-from estimand.methods.kriging.solution import DIFFERENCE, KrigingSolution
+from estimand.methods.kriging.solution import DIFFERENCE, KrigingSolution, last_step, not_converged
 from estimand.methods.kriging.starts import Scales
 from estimand.methods.kriging.steps import LEVEL, Ascent, Box, Score
 from estimand.numerics.blas_threads import one_blas_thread
@@ -24,8 +23,8 @@ from estimand.numerics.types import Array
 PRECISE = 1e-4
 # The same on blocks. More would pass for a move of the estimates.
 ROUGH = 1e-2
-# How far the coordinate of a family's constant may go, unless it has units, and how near a bound is at it.
-_FAR, _AT_BOUND = 16.0, 1e-6
+# How far the coordinate of a family's constant may go, unless it has units.
+_FAR = 16.0
 # Where a line parts presences from absences, the variance has no maximum. With this one, the map is a step already.
 _STEPLIKE = 100.0
 # The log-likelihood that is reported has one block up to so many sites, and beyond that blocks of this size.
@@ -160,25 +159,14 @@ def climb(
     if (outcome := ascent.climb(start)) is Outcome.INFEASIBLE:
         raise NoFieldError
     if outcome is not Outcome.CONVERGED:
-        kernel = likelihood.model.completed(likelihood.model.values(likelihood.split(ascent.score.point)[0]))
-        raise EstimationError(
-            f"the search did not converge; it ended near {kernel:.3g}."
-            " Hold some parameters, give them priors, or use a simpler kernel"
-        )
+        raise not_converged(likelihood.model, ascent.score.point)
     return ClimbEnd(ascent.score, ascent.step)
 
 
 def settled(likelihood: LaplaceLikelihood, box: Box, ascent: ClimbEnd) -> LatentSolution:
-    """Take the last step, and put a nugget that is fading away at zero."""
-    model, (point, _, gradient, information) = likelihood.model, ascent.score
-    point, holes = point + ascent.step, len(model.free)
-    level = (information.diagonal() < LEVEL**2) | (point < box.low + _AT_BOUND) | (point > box.high - _AT_BOUND)
-    may_vanish, last = model.noise_is_free and not model.holes[-1].prior, holes - 1
-    if may_vanish and information[last, last] < min(LEVEL, -gradient[last]):
-        point[last], level[last] = -np.inf, True
-    constants = slice(holes, holes + likelihood.rows.chart.size)
+    (point, level), information = last_step(likelihood.model, box, *ascent), ascent.score.information
+    constants = likelihood.split(np.arange(len(point)))[1]
     level[constants] |= information.diagonal()[constants] < LEVEL
-    point[:holes] = model.turned_near(point[:holes])
     working = None
     with suppress(NoFieldError):
         working = likelihood.working(point)
