@@ -172,3 +172,28 @@ def test_a_stream_of_grouped_posteriors(estimand):
     assert [group["params"]["rate"] for group in groups] == approx([9 / 3, 2 / 2])
     draws = estimand.json("sample s.json --group a --parameters --n 2000 --seed 0")["rate"]
     assert stats.kstest(draws, stats.gamma(9, scale=1 / 3).cdf).pvalue > 0.01
+
+
+def test_a_prior_on_a_term_with_brackets(estimand):
+    found = estimand.json("regress examples/shop.csv 'spent ~ log(items)' --prior 'log(items)=Normal(3, 1e-6)'")
+    assert found["coef"]["log(items)"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    "line", ["regress - 'x ~ 1' --family gamma", "posterior - x --family exponential --prior weak"]
+)
+def test_a_group_that_fails_names_its_line_and_keeps_its_key(line, estimand):
+    rows = "g,x\nrow 1,1\nrow 1,2.5\nrow 1,4\nrow 2,3\nrow 2,-1\nrow 2,2\n"
+    assert "\nrow 2: " in estimand(f"{line} --by g --table t.csv", rows)
+    assert "line 6" in pd.read_csv("t.csv")["error"][1]
+
+
+def test_an_error_about_two_rows_names_both_lines(estimand):
+    error = estimand.error("krige - z --coords x --noise-variance 0", "x,z\n1,2\n2,3\n3,5\n2,4\n5,1\n")
+    assert "line 3 and line 5 are at one site" in error
+
+
+def test_json_as_pandas_writes_it(estimand):
+    rows = pd.DataFrame({"g": list("abc"), "x": [1.5, None, 4.5]}, index=[3, 10, 4]).to_json()
+    found = estimand.json("fit - x --family normal", rows)
+    assert (found["params"]["mean"], found["n_missing"]) == (3, 1)

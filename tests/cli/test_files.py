@@ -269,7 +269,7 @@ def test_a_row_that_may_be_lost_is_reported(table, text, note):
 
 def test_midnight_in_a_workbook(table):
     book = workbook(Data=[["t"], [datetime.datetime(2024, 1, 1, 19, 30)], [datetime.datetime(2024, 1, 2)]])
-    assert table(book).column("t", dated_times=True).values.tolist() == [19.5, 0]
+    assert table(book).column("t", period=24).values.tolist() == [19.5, 0]
 
 
 def decoded(contents):
@@ -370,4 +370,4 @@ def test_typed_cells_keep_their_digits_and_time_zone(table):
     ids = ["12345678901234567890", "12345678901234567891"]
     assert table(pd.DataFrame({"id": map(decimal.Decimal, ids)}).to_parquet()).labels("id").tolist() == ids
     found = table('{"at": "2020-01-02T03:30:00+02:00", "on": "01-02-2020"}\n')
-    assert (found.numbers("at", dated_times=True)[0], found.labels("on")[0]) == (3.5, "01-02-2020")
+    assert (found.numbers("at", period=24)[0], found.labels("on")[0]) == (3.5, "01-02-2020")

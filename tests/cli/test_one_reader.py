@@ -272,9 +272,7 @@ def test_workbook_durations_and_merged_cells(path):
 
 def test_a_timestamp_keeps_its_zone(path):
     times = pd.to_datetime(["2024-01-01 19:30", "2024-07-01 19:30"]).tz_localize("America/New_York")
-    assert (
-        FileTable(path(pd.DataFrame({"t": times}).to_parquet())).numbers("t", dated_times=True).tolist() == [19.5] * 2
-    )
+    assert FileTable(path(pd.DataFrame({"t": times}).to_parquet())).numbers("t", period=24).tolist() == [19.5] * 2
 
 
 def test_json_is_read_across_blocks(path, small_blocks):

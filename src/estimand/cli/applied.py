@@ -195,7 +195,7 @@ def answers_by_row(found: Any, rows: Any, is_complete: Any, asked: Any) -> dict[
     is_frame = isinstance(rows, dict)
     there = found.at({name: own[is_complete] for name, own in rows.items()} if is_frame else rows[is_complete])
     numbers: dict[str, Any] = {}
-    for name, (function, _) in asked.asked_of(found, there.subject).items():
+    for name, (function, *_) in asked.asked_of(found, there.subject).items():
         if getattr(function, "paths", None):
             raise ValueError("saved() is for --at, and not for the rows of a file")
         if (has_ends := asked.level or asked.side or asked.intervals) or is_posterior(found):
@@ -233,7 +233,7 @@ def likelihoods(dist: Any, table: "TableBlock", names: Sequence[str]) -> dict[st
         each = zip(part.margins, names, strict=True)
         x = {own: table.labels(name) if own in part.labels else table.values(name) for own, name in each}
     else:
-        x = table.numbers(first, dated_times=True) if is_clock(dist) else _array(table, names)
+        x = _array(table, names) if names[1:] else table.numbers(first, 24 * is_clock(dist))
     is_discrete = hasattr(dist, "levels") or (isinstance(dist, Family) and dist.support.whole)
     found = {"probability" if is_discrete else "density": dist.pdf(x)}
     if isinstance(dist, Family):

@@ -1,9 +1,7 @@
 """Add columns to a file's rows a block at a time, so that memory does not grow with their number."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +11,7 @@ from estimand.cli.records import json_text
 from estimand.data.files import arrays, convert
 from estimand.data.files.options import FileError
 from estimand.data.files.spool import Kept, Spool
-from estimand.data.files.table import FileTable
+from estimand.data.files.table import ROW, FileTable
 from estimand.data.files.write import as_arrow, write_batches
 from estimand.errors import DataError
 from estimand.numerics.types import Array
@@ -61,19 +59,19 @@ class TableBlock:
             self._taken[key] = self._queues[key].take(self._length)
         return self._taken[key]
 
-    def numbers(self, name: str | None, *, dated_times: bool = False) -> Array:
-        index = self._table.find(name)
-        chunks = map(arrays.from_numpy, self._table.value_chunks(index, dated_times=dated_times))
-        return arrays.to_numpy(self._next((index, dated_times), lambda: chunks)).copy()
+    def numbers(self, name: str | None, period: float | None = None) -> Array:
+        key = self._table.find(name), period
+        found = self._next(key, lambda: map(arrays.from_numpy, self._table.value_chunks(name, period)))
+        return arrays.to_numpy(found).copy()
 
     def labels(self, name: str | None) -> Array:
-        index = self._table.find(name)
-        texts, codes = convert.distinct(self._next(index, partial(self._table.label_chunks, index)))
+        column = self._table[name]
+        texts, codes = convert.distinct(self._next(column.index, column.label_chunks))
         return np.array([text or None for text in texts], dtype=object)[codes]
 
     def values(self, name: str) -> Array:
         """Labels or numbers, whichever the column has."""
-        return self.labels(name) if self._table.kind(self._table.find(name)) == "labels" else self.numbers(name)
+        return self.labels(name) if self._table[name].kind == "labels" else self.numbers(name)
 
 
 def _blocks_of(
@@ -92,7 +90,7 @@ def _blocks_of(
 
 
 def _moved(message: str, start: int) -> str:
-    return re.sub(r"\b(row|new point) (\d+)", lambda row: f"{row[1]} {start + int(row[2])}", message)
+    return ROW.sub(lambda row: f"{row[1]} {start + int(row[2])}", message)
 
 
 def _print_json(columns: Mapping[str, Iterable[pa.Array]]) -> None:

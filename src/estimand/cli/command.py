@@ -19,7 +19,7 @@ from estimand.report.text import printable
 # The library's advice names Python's arguments and attributes. These are the command's.
 _WORDING = {
     r"`(skipped|failed)` says why": "--json says why",
-    r"A kernel density, es\.KDE\(\),": "A kernel density, from `estimand density`,",
+    r"A kernel density, es\.KDE\([\w=.]*\),": "A kernel density, from `estimand density`,",
     r"are in to_frame\(\)": "are in --json and --table",
     r"\bgive resolution\b=?": "give --resolution",
     r"es\.Censored is for": "--censored is for",

@@ -7,6 +7,7 @@ import estimand as es
 from estimand.cli.inputs import Observations
 from estimand.cli.questions import Questions, distribution_of
 from estimand.data.files.cells import name_key
+from estimand.data.files.options import listed
 from estimand.families.family import Family
 from estimand.tasks.comparison.contrasts import Versus, compared
 from estimand.tasks.comparison.groups import GroupedRows
@@ -14,7 +15,6 @@ from estimand.tasks.groups.plain import key_text
 
 # With more groups than this the test can take far longer than the fits, so it waits to be asked for.
 _MOST_UNASKED = 50
-_MOST_LISTED = 12
 
 
 def _baselines(groups: Any, text: str) -> tuple[dict[Any, Any], list[Any]]:
@@ -27,7 +27,7 @@ def _baselines(groups: Any, text: str) -> tuple[dict[Any, Any], list[Any]]:
         if len(found) == 1:
             pairs = {key: found[0] + key[length:] for key in keys if key[:length] != found[0]}
             return pairs if names[1:] else {key[0]: base[0] for key, base in pairs.items()}, names[length:]
-    raise ValueError(f"--versus takes a group, such as {', '.join(list(typed.values())[:_MOST_LISTED])}; not {text!r}")
+    raise ValueError(f"--versus takes a group, such as {listed(typed.values())}; not {text!r}")
 
 
 def _quantities(groups: Any, seen: Observations, questions: Questions) -> dict[str, Any]:

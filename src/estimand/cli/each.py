@@ -1,5 +1,6 @@
 """`fit --each`: which of a file's columns to fit, and each one's fit."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from estimand.cli.inputs import Observations, Recording, quantity
-from estimand.cli.shown_groups import as_placed
 from estimand.data.censored import Censored
 from estimand.data.columns import has_labels
 from estimand.data.files.options import CellError, FileError
@@ -39,6 +39,11 @@ def _title(table: FileTable, index: int) -> str:
 
 def _as_typed(table: FileTable, index: int) -> str:
     return name if table.names.count(name := table.names[index]) == 1 else str(index + 1)
+
+
+def _as_placed(text: str) -> str:
+    """A workbook's rows get a capital, or they would be taken for the library's and counted again."""
+    return re.sub(r"\brow (?=\d)", "Row ", text)
 
 
 def _fail(reason: str) -> NoReturn:
@@ -78,7 +83,7 @@ def column_tasks(
     wanted = {"labels", "flags"} if labels else {"dates"} if recording.period == 24 else set()
     tasks, left_out = dict[str, Callable[[], Any]](), {}
     for index in chosen:
-        title, kind = _title(table, index), table.kind(index)
+        title, kind = _title(table, index), table.columns[index].kind
         why = None if columns else roles.get(index) or (None if kind in wanted else _KINDS.get(kind))
         try:
             if not why:
@@ -88,7 +93,7 @@ def column_tasks(
         except DataError as error:
             if isinstance(error, FileError) and not isinstance(error, CellError):
                 raise  # such as a row of totals, which is in the other columns too
-            tasks[title] = partial(_fail, as_placed(str(error)) if isinstance(error, CellError) else str(error))
+            tasks[title] = partial(_fail, _as_placed(str(error)) if isinstance(error, CellError) else str(error))
         if why:
             left_out[title] = why
     return tasks, left_out

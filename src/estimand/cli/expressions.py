@@ -24,6 +24,8 @@ _METHODS = {
 }
 _OF_SHARES = ("quantile", "isf", "tail_mean")
 _OTHER_NAMES = {"survival": "sf", "reliability": "sf", "density": "pdf"}
+# These are values of the column, and so times where it has times.
+_OF_COLUMN = ("mean", "median", "mode", "quantile", "isf")
 _ITSELF = "fitted"
 _BULK = (0.01, 0.99)
 
@@ -61,6 +63,13 @@ class Quantity:
         if isinstance(found, Distribution | Mapping):
             raise ValueError(f"{self.text[:80]} is a whole distribution; ask for a number, as in {self.text[:80]}.mean")
         return found
+
+    @property
+    def is_value(self) -> bool:
+        """Whether it is one of the column's values, and not a share or a gap between two."""
+        node = self._tree
+        node = node.func if isinstance(node, ast.Call) else node.value if isinstance(node, ast.Subscript) else node
+        return getattr(node, "id", getattr(node, "attr", None)) in _OF_COLUMN
 
     def is_of(self, subject: Any) -> bool:
         """Whether that has all its names."""

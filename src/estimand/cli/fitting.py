@@ -1,6 +1,5 @@
 """The commands that estimate one distribution: fit and density."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from estimand.cli.inputs import (
     Period,
     ReadOptions,
     Recording,
+    Trials,
     WeightKind,
     Weights,
     observations,
@@ -24,30 +24,17 @@ from estimand.cli.inputs import (
 from estimand.cli.nested import column_test
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import Questions
-from estimand.cli.shown_groups import digest, with_places
+from estimand.cli.shown_groups import digest
 from estimand.families.family import Family
-from estimand.families.multivariate.columns import is_by_column
 from estimand.report.expectations import ranked_alone
 from estimand.results.result import CRITERION_NAMES
 
-Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
 _MOST_SIZES = 1000
-
-
-def _column_models(family: list[str]) -> list[Any]:
-    """Those that have a model for each column, or their components."""
-    parsed = (models.parse(text) for text in family if re.search("independent|copula", text, re.IGNORECASE))
-    return [getattr(model, "components", [model])[0] for model in parsed if is_by_column(model)]
-
-
-def wants_labels(family: list[str]) -> bool:
-    named = (models.parse(text) for text in family if "categorical" in text.lower())
-    return any(isinstance(model, es.Categorical) for model in named) or bool(_column_models(family))
 
 
 def _columns_for(family: list[str], table: Any, others: list[str | None]) -> list[str] | None:
     """Where the command names none: those of the model, or all but the `others`, as in the library."""
-    for model in _column_models(family):
+    for model in models.column_models(family):
         if isinstance(model, es.Independent) and model.margins:
             return list(map(str, model.margins))
         taken = {table.name(name) for name in others if name}
@@ -60,12 +47,6 @@ def _with_mixtures(parts: list[Any], mixture: str, as_one: bool) -> list[Any]:
     if as_one:
         return [es.Mixture(part, k=sizes) for part in parts]
     return [part if k == 1 else es.Mixture(part, k=k) for part in parts for k in sizes]
-
-
-def _with_trials(model: Any, table: Any, trials: str | None) -> Any:
-    if trials is None:
-        return model
-    return models.with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
 
 
 def _fitted(model: Any, seen: Any, criterion: str | None, seed: int | None, **options: Any) -> Any:
@@ -143,19 +124,18 @@ def fit(
         raise ValueError("--versus and --pool need --by")
     if each and questions.against:
         raise ValueError("--against tests one column, so it does not apply to --each")
-    if each and _column_models(family or []):
+    if each and models.column_models(family or []):
         raise ValueError("--each fits one column at a time, so it takes a model of one column")
 
     def task_of(seen: Observations) -> Callable[[], Any]:
-        texts = family or []
-        if mixture and not family:
-            texts = ["MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"]
+        texts = family or [seen.usual_family] * bool(mixture)
         if (hold or prior or trials) and not texts:
             raise ValueError("--hold, --prior and --trials need --family")
-        named = (models.model(text, hold or [], prior or [], seen.period, source) for text in texts)
-        candidates = [_with_trials(model, source, trials) for model in named]
+        priors = models.assignments(prior or (), "--prior")
+        named = (seen.suited(models.model(text, hold, priors, source)) for text in texts)
+        candidates = [models.with_trials(model, source, trials) for model in named]
         if mixture:
-            candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(_column_models(texts)))
+            candidates = _with_mixtures(candidates, mixture, criterion == "icl" or bool(models.column_models(texts)))
         if (model := candidates[0] if len(candidates) == 1 else None) is not None:
             task = partial(_fitted, model, seen, criterion, seed, method=method and method.lower(), **_pooled(pool))
         elif method:
@@ -172,7 +152,7 @@ def fit(
         return partial(_compared, task, seen, model, versus, questions)
 
     with reading.table(file, columns or ()) as source:
-        labels = wants_labels(family or [])
+        labels = models.wants_labels(family or [])
         if each:
             from estimand.cli.each import column_tasks
             from estimand.tasks.groups.each import each_column
@@ -185,21 +165,9 @@ def fit(
             columns = columns or _columns_for(family or [], source, [recording.weights, *(by or ())])
             seen = recording.read(source, columns, labels, by=by)
             found = task_of(seen)()
-        tests = None
-        if questions.against:
-            tests = column_test(found, seen, questions.against, partial(_with_trials, table=source, trials=trials))
-        output.show(with_places(found, source), questions, source, seen, tests)
-
-
-def split_priors(texts: list[str]) -> tuple[list[str], Any]:
-    """Those of the form NAME=MODEL, and the one for all other parameters."""
-    named = [text for text in texts if "=" in text.partition("(")[0]]
-    others = [text for text in texts if text not in named]
-    if len(others) > 1:
-        raise ValueError("only one --prior can go without a NAME=")
-    if not others:
-        return named, None
-    return named, others[0].lower() if others[0].lower() in ("weak", "flat", "jeffreys") else models.parse(others[0])
+        complete = partial(models.with_trials, table=source, trials=trials)
+        tests = column_test(found, seen, questions.against, complete) if questions.against else None
+        output.show(found, questions, source, seen, tests)
 
 
 def density(
@@ -242,4 +210,4 @@ def density(
         for name in settings.keys() - getattr(es, kind).setting_names:
             raise ValueError(f"--{'neighbours' if name == 'k' else name} does not apply to --method {method}")
         found = _compared(partial(es.fit, getattr(es, kind)(**settings), seen.data, **seen.options), seen)
-        output.show(with_places(found, source), questions, source, seen)
+        output.show(found, questions, source, seen)

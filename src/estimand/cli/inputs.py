@@ -13,8 +13,8 @@ from estimand.cli.command import Described, argument, option
 from estimand.cli.status import exact_rows, note_unused_status
 from estimand.data.censored import name_with_status
 from estimand.data.files import cells
+from estimand.data.files.dated import UNITS, DateColumns, DatedTable
 from estimand.data.files.dates import ORDERS
-from estimand.data.files.durations import UNITS, DateColumns, DatedTable
 from estimand.data.files.options import FileError, NoDataRowsError, Options
 from estimand.data.files.table import FileTable
 from estimand.data.quantities import LabReadings
@@ -32,12 +32,9 @@ Columns = Annotated[list[str] | None, argument("[COLUMN]...", "By name or positi
 Hold = Annotated[list[str] | None, option("NAME=VALUE", "Hold a parameter, as in shape=2. Repeatable.")]
 Weights = Annotated[str | None, option("COLUMN", "Frequencies if they are whole numbers, and otherwise a survey's.")]
 WeightKind = Annotated[str | None, option("frequency|sampling", "Say which kind --weights are.")]
-Period = Annotated[float | None, option("LENGTH", "The values wrap round, as degrees do at 360. For clock times, 24.")]
+Period = Annotated[float | None, option("LENGTH", "The values wrap round: 360, or 24 for h:mm; 0 for durations.")]
+Trials = Annotated[str | None, option("N|COLUMN", "The total for each Binomial count.")]
 By = Annotated[list[str] | None, option("COLUMN", "One result for each group. Repeatable.")]
-
-
-def with_lines(text: str, table: FileTable) -> str:
-    return table.with_lines(text)
 
 
 def _of_dates(metavar: str, help: str) -> Described:
@@ -127,15 +124,15 @@ class ReadOptions:
         except FileError as error:
             raise DataError(f"{name}: {error}") from None
         except (DataError, EstimationError) as error:
-            raise DataError(f"{name}: {with_lines(str(error), table)}") from None
+            raise DataError(f"{name}: {table.with_lines(str(error))}") from None
 
 
 def quantity(text: str) -> float | None:
-    """A number or a time of day, as typed in an option."""
+    """A number, a time of day or a duration, as typed in an option."""
     try:
         return None if np.isnan(value := float(text)) else value
     except ValueError:
-        return cells.hour(text)
+        return cells.hours(text)
 
 
 class Observations(NamedTuple):
@@ -145,6 +142,17 @@ class Observations(NamedTuple):
     data: Any
     options: dict[str, Any]
     period: float | None
+    are_durations: bool = False
+
+    @property
+    def usual_family(self) -> str:
+        """For the components of a mixture."""
+        return "MultivariateNormal" if isinstance(self.data, dict) else "VonMises" if self.period else "Normal"
+
+    def suited(self, model: Any) -> Any:
+        """On the data's circle. A family for a circle shows that cells such as 0:12:30 are times of day after all."""
+        period = 24.0 if self.are_durations and getattr(model, "circular", False) else self.period
+        return models.on_circle(model, period) if period else model
 
 
 def keys(table: FileTable, by: list[str] | None) -> Any:
@@ -183,14 +191,18 @@ def observations(
     title = "value" if table.names == ["1"] else table.name(name)
     if labels and not period:
         return Observations(title, table.categories(name), options, None)
-    column = table.column(name, dated_times=period == 24)
+    # A stream's later file may not show by itself whether it has times of day or durations.
+    key = f"period of {cells.name_key(title)}"
+    column = table.column(name, table.learnt.get(key) if period is None else period)
+    if (are_durations := column.kind == "durations") or column.kind == "clock":
+        table.learnt[key] = 0 if are_durations else 24
     if period and (labels or column.kind == "labels"):
         raise ValueError("--period does not apply to labels")
     if column.kind == "clock" and period not in (None, 0, 12, 24):
         raise ValueError(f"{title} holds times of day, so its period is 24, not {period:g}")
     period = 24.0 if column.kind == "clock" and period is None else period or None
     is_reading = isinstance(getattr(column.values, "name", None), LabReadings)
-    return Observations(LabReadings(title) if is_reading else title, column.values, options, period)
+    return Observations(LabReadings(title) if is_reading else title, column.values, options, period, are_durations)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import ast
 import difflib
 import importlib
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,7 @@ import numpy as np
 
 import estimand as es
 from estimand.families.base import Distribution
-from estimand.families.multivariate.columns import ByColumn
+from estimand.families.multivariate.columns import ByColumn, is_by_column
 from estimand.families.wrapper import Wrapper
 
 _OTHER_NAMES = {
@@ -169,17 +170,39 @@ class _WordsAsText(ast.NodeTransformer):
         return ast.Constant(_CONSTANTS.get(node.id.lower(), node.id))
 
 
+def _assignment(text: str) -> tuple[str, str] | None:
+    """A name may have brackets of its own, as sd(Intercept | shop) has."""
+    depths = itertools.accumulate((letter in "([") - (letter in ")]") for letter in text)
+    splits = (place for place, depth in enumerate(depths) if text[place] == "=" and not depth)
+    return next(((text[:place].strip(), text[place + 1 :]) for place in splits), None)
+
+
 def assignments(texts: Iterable[str], option: str) -> dict[str, Any]:
     """From options such as `shape=2`."""
     found = {}
     for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals or "(" in name.rpartition("]")[2]:
+        if not (pair := _assignment(text)):
             raise ValueError(f"write {option} as NAME=VALUE, not {text!r}")
-        if name.strip() in found:
-            raise ValueError(f"{option} gives {name.strip()} twice")
-        found[name.strip()] = parse(value)
+        if pair[0] in found:
+            raise ValueError(f"{option} gives {pair[0]} twice")
+        found[pair[0]] = parse(pair[1])
     return found
+
+
+def split_priors(texts: list[str] | None) -> tuple[dict[str, Any], Any]:
+    """Those of the form NAME=MODEL, and the one for all other parameters."""
+    named = assignments(filter(_assignment, texts or ()), "--prior")
+    if not (others := list(itertools.filterfalse(_assignment, texts or ()))):
+        return named, None
+    if len(others) > 1:
+        raise ValueError("only one --prior can go without a NAME=")
+    return named, others[0].lower() if others[0].lower() in ("weak", "flat", "jeffreys") else parse(others[0])
+
+
+def with_trials(model: Any, table: Any, trials: str | None) -> Any:
+    if trials is None:
+        return model
+    return with_values(model, {"n": int(trials) if trials.isdecimal() else table.numbers(trials)})
 
 
 def with_values(model: Any, values: Mapping[str, Any]) -> Any:
@@ -214,18 +237,26 @@ def _with_causes(text: str, table: Any) -> Any:
     return builder(name, False)([_value(own, False) for own in modes], cause=[places[label] for label in causes])
 
 
-def model(
-    text: str, hold: Iterable[str] = (), prior: Iterable[str] = (), period: float | None = None, table: Any = None
-) -> Any:
+def model(text: str, hold: list[str] | None = None, priors: Mapping[str, Any] | None = None, table: Any = None) -> Any:
     has_causes = re.fullmatch(r"\s*minimum\(.*\bcause\s*=.*", text, re.IGNORECASE | re.DOTALL)
     if not isinstance(found := _with_causes(text, table) if has_causes else parse(text), Distribution):
         raise ValueError(f"{text!r} is not a family; `estimand families` lists them")
-    held, priors = assignments(hold, "--hold"), assignments(prior, "--prior")
+    held, priors = assignments(hold or (), "--hold"), dict(priors or {})
     for name, value in (held | priors).items():
         if isinstance(value, Distribution) != (name in priors) or (name in held and name in priors):
             raise ValueError(f"give {name} either a number with --hold, or a distribution with --prior")
-    found = with_values(found, held | priors)
-    return _on_circle(found, period) if period else found
+    return with_values(found, held | priors)
+
+
+def column_models(texts: Iterable[str]) -> list[Any]:
+    """Those that have a model for each column, or their components."""
+    parsed = (parse(text) for text in texts if re.search("independent|copula", text, re.IGNORECASE))
+    return [getattr(own, "components", [own])[0] for own in parsed if is_by_column(own)]
+
+
+def wants_labels(texts: list[str]) -> bool:
+    named = (parse(text) for text in texts if "categorical" in text.lower())
+    return any(isinstance(own, es.Categorical) for own in named) or bool(column_models(texts))
 
 
 def family_named(text: str) -> Any:
@@ -233,9 +264,9 @@ def family_named(text: str) -> Any:
     return found if text.isidentifier() and is_wrapper(found := builder(text, False)) else type(model(text))
 
 
-def _on_circle(found: Any, period: float) -> Any:
+def on_circle(found: Any, period: float) -> Any:
     if hasattr(found, "components"):
-        parts = [_on_circle(part, period) for part in found.components]
+        parts = [on_circle(part, period) for part in found.components]
         return found.replace(components=parts[0], k=found.k) if len(parts) == 1 else found.replace(components=parts)
     if "period" not in found.setting_names:
         raise ValueError(f"{type(found).__name__} is not for a circle; use VonMises, or --period 0 for plain numbers")

@@ -37,7 +37,7 @@ def column_test(
     first = next(iter(result.values()), None) if isinstance(result, Mapping) else result
     if seen is None or (isinstance(first, Ranking) and (len(first) > 1 or first is not result)):
         raise ValueError("--against is for fit with one --family, or for regress")
-    own, model = getattr(result, "best", result), complete(models.model(written, period=seen.period))
+    own, model = getattr(result, "best", result), complete(seen.suited(models.model(written)))
     return nested_test(own, es.fit(model, seen.data, **seen.options), written)
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from estimand.cli import models
 from estimand.cli.command import option, reworded, tell
 from estimand.cli.exported import exports, record_of_exports, text_of_exports
-from estimand.cli.inputs import Observations, with_lines
+from estimand.cli.inputs import Observations
 from estimand.cli.nested import Tests, column_test, parts_of_tests, record_of_tests
 from estimand.cli.questions import Questions
 from estimand.cli.records import json_text
 from estimand.cli.shown import Shown
-from estimand.cli.shown_groups import ShownGroups
+from estimand.cli.shown_groups import ShownGroups, name_lines
 from estimand.cli.targets import PLOT_CREATOR, check_place, check_replaceable
 from estimand.data.files.table import FileTable
 from estimand.families.empirical import Empirical
@@ -133,6 +133,8 @@ class Output:
             result.of_column(seen.name)
         if questions.against and not tests:
             tests = column_test(result, seen, questions.against)
+        if source:
+            name_lines(result, source)
         with showing_level(questions.confidence):
             shown = ShownGroups(result, questions) if isinstance(result, Mapping) else Shown(result, questions, seen)
             shown.tests, shown.marks, shown.exports = tests or {}, questions.marks, exports(result, questions)
@@ -141,9 +143,12 @@ class Output:
     def _text(self, shown: Shown, source: FileTable | None, seen: Observations | None, context: dict[str, Any]) -> str:
         column, notes, python = seen.name if seen else None, source.notes if source else None, shown.python()
 
+        # Groups' reasons have their lines by now, and a key may itself be such as "row 2".
+        table = None if isinstance(shown, ShownGroups) else source
+
         def worded(part: Any) -> Any:
             if isinstance(part, str):
-                return reworded(with_lines(part, source) if source else part, shown.is_clock)
+                return reworded(table.with_lines(part) if table else part, shown.is_clock)
             return {key: worded(value) for key, value in part.items()} if isinstance(part, dict) else part
 
         if self.as_json:

@@ -1,35 +1,17 @@
 """The command that finds a posterior: of a family, a mixture or a regression."""
 
-import itertools
 from typing import Annotated, Any
 
 import estimand as es
 from estimand.cli import models
 from estimand.cli.applied import formula_uses
 from estimand.cli.command import argument, option
-from estimand.cli.fitting import Trials, _with_trials, split_priors, wants_labels
-from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, keys, weights_of_kind
+from estimand.cli.inputs import By, File, Hold, ReadOptions, Recording, Trials, keys, weights_of_kind
 from estimand.cli.outputs import GroupedOutput
 from estimand.cli.questions import UntestedQuestions
 from estimand.cli.regression import Precision, formula_frame, links
-from estimand.cli.shown_groups import with_places
 from estimand.data.files.table import FileTable
 from estimand.model.stated import OTHERS
-
-
-def _by_name(texts: list[str]) -> dict[str, Any]:
-    """A name may have brackets of its own, as sd(Intercept | shop) has."""
-    found: dict[str, Any] = {}
-    for text in texts:
-        depths = itertools.accumulate((letter in "([") - (letter in ")]") for letter in text)
-        split = next((place for place, depth in enumerate(depths) if text[place] == "=" and not depth), None)
-        name = OTHERS if split is None else text[:split].strip()
-        if name in found:
-            raise ValueError(
-                "only one --prior can go without a NAME=" if split is None else f"--prior gives {name} twice"
-            )
-        found[name] = split_priors([text])[1] if split is None else models.parse(text[split + 1 :])
-    return found
 
 
 def _of_formula(table: FileTable, formula: str, model: Any, recording: Recording, **options: Any) -> Any:
@@ -80,35 +62,33 @@ def posterior(
       estimand posterior examples/shop.csv 'spent ~ log(items) + till' --family gamma --prior weak
     """
     output.check(file, has_groups=by)
+    named, rest = models.split_priors(prior)
     effort: dict[str, Any] = {"draws": draws, "seed": seed}
     if columns and len(columns) == 1 and "~" in (formula := columns[0]):
         if exposure:
             raise ValueError("with a formula, leave out --exposure, and give its logarithm as --offset")
-        model = models.model(family or "Normal", hold or [])
+        model = models.model(family or "Normal", hold)
         model = model if mixture is None else es.Mixture(model, k=mixture)
-        model = _with_trials(model, None, trials) if (is_number := (trials or "").isdecimal()) else model
+        model = models.with_trials(model, None, trials) if (is_number := (trials or "").isdecimal()) else model
         options = {"link": links(link), "offset": offset, "precision_weights": precision_weights}
         options["trials"] = None if is_number else trials
         with reading.table(file, formula_uses(formula).columns[:1]) as table:
             options["by"] = keys(table, by)
-            found = _of_formula(table, formula, model, recording, prior=_by_name(prior or []), **options, **effort)
-            return output.show(with_places(found, table), questions, table, formula=formula)
+            priors = named if rest is None else named | {OTHERS: rest}
+            found = _of_formula(table, formula, model, recording, prior=priors, **options, **effort)
+            return output.show(found, questions, table, formula=formula)
     if link or offset or precision_weights:
         raise ValueError("--link, --offset and --precision-weights need a formula")
     if not (family or mixture):
         raise ValueError("give --family, --mixture or a formula")
     with reading.table(file, columns or ()) as source:
         exposures = source.numbers(exposure) if exposure else None
-        seen = recording.read(source, columns, wants_labels([family or ""]), by=by, exposure=exposures)
-        family = family or (
-            "MultivariateNormal" if isinstance(seen.data, dict) else "VonMises" if seen.period else "Normal"
-        )
-        named, rest = split_priors(prior or [])
-        of_weights = [text for text in named if mixture and text.partition("=")[0].strip() == "weights"]
-        model = models.model(family, hold or [], [text for text in named if text not in of_weights], seen.period)
-        model = _with_trials(model, source, trials)
+        seen = recording.read(source, columns, models.wants_labels([family or ""]), by=by, exposure=exposures)
+        of_weights = {"weights": named.pop("weights")} if mixture and "weights" in named else {}
+        model = seen.suited(models.model(family or seen.usual_family, hold, named))
+        model = models.with_trials(model, source, trials)
         if mixture is not None:
-            model = es.Mixture(model, k=mixture, **models.assignments(of_weights, "--prior"))
+            model = es.Mixture(model, k=mixture, **of_weights)
         return output.show(
             es.posterior(model, seen.data, prior=rest, **seen.options, **effort), questions, source, seen
         )

@@ -16,6 +16,7 @@ from estimand.cli.inputs import Columns, ReadOptions
 from estimand.cli.outputs import Json, Output
 from estimand.cli.questions import UntestedQuestions
 from estimand.cli.records import is_posterior, print_json
+from estimand.data.files.options import listed
 from estimand.data.files.write import write_csv
 from estimand.progress import progress
 from estimand.results.result import common_dist
@@ -34,7 +35,7 @@ def _loaded(path: str, group: str | None, whole: bool = False) -> Any:
     if isinstance(found, Mapping) and (group is not None or not whole):
         keys = {",".join(map(str, key)) if isinstance(key, tuple) else str(key): key for key in found}
         if group not in keys:
-            raise ValueError(f"{path} has groups; give --group one of {', '.join(list(keys)[:12])}")
+            raise ValueError(f"{path} has groups; give --group one of {listed(keys)}")
         found = found[keys[group]]
     elif group is not None:
         raise ValueError(f"{path} has no groups, so --group does not apply")

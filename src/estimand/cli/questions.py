@@ -1,6 +1,6 @@
 """The options that ask a result for quantities, and say how sure the answers should be."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import methodcaller
@@ -17,7 +17,7 @@ from estimand.cli.records import attributes, is_posterior
 from estimand.cli.return_levels import return_level
 from estimand.families.base import Distribution
 from estimand.families.family import Family
-from estimand.report.terminal import clock
+from estimand.report.terminal import clock, is_clock
 from estimand.results.fit import Fit
 from estimand.results.intervals import METHODS
 from estimand.results.ranking import FROM_ROWS, Ranking
@@ -27,6 +27,7 @@ from estimand.results.shown_level import USUAL_LEVEL
 
 _OPEN = ("", "-", "none", "na")
 _TOOLS = ("scipy", "numpy", "r", "excel")
+_ALL_DAY = 24 - 1 / 60
 _NEEDS_COLUMN = "that question is for the distribution of one column of numbers"
 
 
@@ -41,11 +42,13 @@ class Asked(NamedTuple):
     """A function of the distribution, and another that gives the values at which the first looks."""
 
     function: Callable[..., Any]
-    places: Callable[[Any], Any] | None = None
+    places: Callable[[Any], Any] = lambda _: []
+    # Whether the answer is one of the column's values.
+    is_value: bool = False
 
 
 def _value(function: Callable[[Any], Any]) -> Asked:
-    return Asked(function, function)
+    return Asked(function, function, is_value=True)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class QuantityOptions:
                 raise ValueError("--between takes the lower end first")
             name = "share between {} and {}".format(*self.between)
             found[name] = Asked(methodcaller("probability", low, high), lambda _: [low, high])
-        return found | {own.text: Asked(own) for own in map(Quantity, self.estimate or ())}
+        return found | {own.text: Asked(own, own.places, own.is_value) for own in map(Quantity, self.estimate or ())}
 
     def functions(self, dist: Any) -> dict[str, Callable[[Any], Any]]:
         return {name: own.function for name, own in self._asked(dist).items()}
@@ -161,6 +164,11 @@ class Questions(QuantityOptions):
             found[name] = _value(return_level(best, dist, period * (self.per_year or 1), self.minima))
         return found
 
+    def times(self, result: Any) -> set[str]:
+        """The names of the answers that are times of day."""
+        asked = self.asked_of(result, dist) if self and is_clock(dist := distribution_of(result)) else {}
+        return {name for name, own in asked.items() if own.is_value}
+
     def subjects(self, result: Any) -> Iterator[tuple[str, Any, Any]]:
         """What to ask: the end of each answer's name, something that has `estimate`, and its distribution."""
         yield "", result, distribution_of(result)
@@ -205,7 +213,7 @@ class Questions(QuantityOptions):
         found = ask(_trusted(result))
         if np.ndim(found.value) or not _was_overruled(result, found):
             return found
-        return _noted(found, _if_right(result, name, ask(best)))
+        return _noted(found, _if_right(result, name, ask(best), name in self.times(result)))
 
     def _capability(self, result: Any, limits: tuple[float, float]) -> Any:
         found = es.capability(_trusted(result), *limits, **self.options)
@@ -228,7 +236,7 @@ class Questions(QuantityOptions):
             asked["capability"] = _value(methodcaller("quantile", tails))
         for name, own in asked.items():
             with np.errstate(all="ignore"):
-                places = own.places(dist) if own.places else own.function.places(dist)  # type: ignore[attr-defined]
+                places = own.places(dist)
             shares = np.ravel(dist.cdf(places))
             if any(map(covered.excess, shares := shares[(shares > 0) & (shares < 1)])):
                 how = "far beyond" if any(map(covered.is_far, shares)) else "beyond"
@@ -291,8 +299,15 @@ def _was_overruled(result: Any, *answers: Estimate) -> bool:
     return isinstance(result, Ranking) and len(result) == 1 and any(FROM_ROWS in own.method for own in answers)
 
 
-def _if_right(ranking: Ranking, name: str, own: Estimate) -> str:
-    value, low, high = (f"{float(f'{number:.4g}'):.7g}" for number in (own.value, own.low, own.high))
+def as_time(number: float, answer: Any) -> str:
+    """An answer's value, or an end of its interval, which may go all round the clock."""
+    is_all_day = isinstance(answer, Estimate) and _ALL_DAY < answer.high - answer.low < np.inf
+    return "any" if is_all_day and number != answer.value else clock(number)
+
+
+def _if_right(ranking: Ranking, name: str, own: Estimate, is_time: bool = False) -> str:
+    numbers = own.value, own.low, own.high
+    value, low, high = (as_time(x, own) if is_time else f"{float(f'{x:.4g}'):.7g}" for x in numbers)
     return f"If {ranking.names[0]} were right, the {name} would be {value} ({low} to {high})."
 
 
@@ -332,12 +347,7 @@ def one_by_one(replies: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def is_a_place(name: str) -> bool:
-    """Whether the answer of that name is one of the column's values, and so a time where they are."""
-    return name.startswith(("quantile", "median", "mode"))
-
-
-def answer_parts(replies: Mapping[str, Any], is_clock: bool = False) -> list[Part]:
+def answer_parts(replies: Mapping[str, Any], times: Collection[str]) -> list[Part]:
     parts: list[Part] = []
     tables: list[Part] = []
     remarks: dict[Any, None] = {}
@@ -349,8 +359,8 @@ def answer_parts(replies: Mapping[str, Any], is_clock: bool = False) -> list[Par
             parts += [f"{name}, for each row:", line, *notes]
         else:
             cells = list(line.cells)
-            if is_clock and is_a_place(name):
-                cells = [cell if isinstance(cell, str) else clock(getattr(cell, "value", cell)) for cell in cells]
+            if name in times:
+                cells = [own if isinstance(own, str) else as_time(getattr(own, "value", own), reply) for own in cells]
             parts.append(Line([f"{name}: ", *cells]))
             remarks |= dict.fromkeys(notes)
     return [*[Heading("Estimates")] * bool(parts), *parts, *remarks, *tables]

@@ -8,7 +8,6 @@ import estimand as es
 from estimand.cli import curves, models
 from estimand.cli.applied import formula_uses
 from estimand.cli.command import argument, option
-from estimand.cli.fitting import split_priors
 from estimand.cli.inputs import By, File, Hold, Limits, ReadOptions, WeightKind, Weights, keys, weights_of_kind
 from estimand.cli.nested import nested_test
 from estimand.cli.outputs import GroupedOutput
@@ -80,14 +79,14 @@ def regress(
       estimand regress examples/shop.csv 'spent ~ a * items^b' --start a=5,b=1 --family gamma --against b=1
     """
     output.check(file, has_groups=by)
-    named, common = split_priors(prior or [])
+    named, common = models.split_priors(prior)
     if named and common is not None:
         raise ValueError("give --prior either once for every slope, or as TERM=MODEL for each")
     if gof and by:
         raise ValueError("--gof is for one regression, so leave out --by")
 
     def fitted(table: FileTable, formula: str, family: str, hold: list[str], start: list[str]) -> Any:
-        options = {"prior": models.assignments(named, "--prior") or common, "by": keys(table, by)}
+        options = {"prior": named or common, "by": keys(table, by)}
         options |= limits.options(table)
         by_row = {"weights": weights, "precision_weights": precision_weights, "trials": trials}
         if start or curves.is_named_curve(formula):

@@ -37,7 +37,7 @@ class Shown:
         self.result, self.best, self.seen = result, getattr(result, "best", result), seen
         self._replies = questions.replies(result)
         self.answers, dist = one_by_one(self._replies), distribution_of(result)
-        self.is_clock = terminal.is_clock(dist)
+        self.is_clock, self._times = terminal.is_clock(dist), questions.times(result)
         self.fitted = None if is_posterior(result) else dist
 
     def opening(self) -> list[Part]:
@@ -73,16 +73,14 @@ class Shown:
 
     def closing(self) -> list[Part]:
         verdict = [Heading("Verdict"), *parts_of(self.result.verdict)] if isinstance(self.result, Ranking) else []
-        return [*peak_parts(self.fitted), *answer_parts(self._replies, self.is_clock), *verdict]
+        return [*peak_parts(self.fitted), *answer_parts(self._replies, self._times), *verdict]
 
     def report_parts(self) -> Any:
-        """The answers, for the page. For groups, those of each."""
-        if isinstance(self.result, Mapping):
-            return {key: answer_parts(own) for key, own in self.answers.items()}
+        """The answers, for the page."""
         others = {name: own for name, own in self._replies.items() if name != "capability"}
         return [
             *(own for name, own in self._replies.items() if name not in others),
-            *answer_parts(others, self.is_clock),
+            *answer_parts(others, self._times),
         ]
 
     def python(self) -> str | None:

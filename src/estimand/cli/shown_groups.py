@@ -1,6 +1,5 @@
 """A result for each group or column, with what the command adds to them."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimand.cli.command import reworded
-from estimand.cli.inputs import with_lines
-from estimand.cli.questions import Questions, answer_parts, answer_record, distribution_of, is_a_place
+from estimand.cli.questions import Questions, answer_parts, answer_record, as_time, distribution_of
 from estimand.cli.records import record_of, record_of_test
 from estimand.cli.shown import Shown, estimates_record
 from estimand.data.files.table import FileTable
@@ -32,20 +30,14 @@ _MOST_GROUPS = 100
 _ENDS = ("value", "low", "high")
 
 
-def as_placed(text: str) -> str:
-    """A workbook's rows get a capital, or they would be taken for the library's and counted again."""
-    return re.sub(r"\brow (?=\d)", "Row ", text)
-
-
-def with_places(result: Any, table: FileTable) -> Any:
+def name_lines(result: Any, table: FileTable) -> None:
     """The reasons that groups failed name the file's lines, in a table, a report and a saved file too."""
     for index, reason in getattr(result, "reasons", {}).items():
-        result.reasons[index] = result.failed[result.all_keys[index]] = as_placed(with_lines(reason, table))
+        result.reasons[index] = result.failed[result.all_keys[index]] = table.with_lines(reason)
     for own in getattr(result, "descriptions", {}).values():
         for texts in (own.record or {}).get("skipped", {}), (own.record or {}).get("verdict", {}):
             words = {name: text for name, text in texts.items() if isinstance(text, str)}
-            texts |= {name: reworded(with_lines(text, table), own.is_clock) for name, text in words.items()}
-    return result
+            texts |= {name: reworded(table.with_lines(text), own.is_clock) for name, text in words.items()}
 
 
 class GroupDigest(NamedTuple):
@@ -56,6 +48,8 @@ class GroupDigest(NamedTuple):
     refusal: Exception | None
     is_beyond: bool
     is_clock: bool
+    # The names of the answers that are times of day.
+    times: set[str]
     record: dict[str, Any] | None
 
 
@@ -66,7 +60,8 @@ def digest(questions: Questions, with_record: bool, result: Any) -> GroupDigest:
         answers, is_beyond, refusal = {}, False, error
     with showing_level(questions.confidence):
         record = Shown(result, Questions(), None).record() if with_record else None
-    return GroupDigest(answers, refusal, is_beyond, terminal.is_clock(distribution_of(result)), record)
+    is_clock, times = terminal.is_clock(distribution_of(result)), questions.times(result) if answers else set()
+    return GroupDigest(answers, refusal, is_beyond, is_clock, times, record)
 
 
 def _digest_of(groups: Any, questions: Questions, key: Any) -> GroupDigest:
@@ -127,7 +122,7 @@ class ShownGroups(Shown):
 
     def closing(self) -> list[Part]:
         rows = [
-            ([key_text(key), name], _as_times(own, name) if self._digests[key].is_clock else own)
+            ([key_text(key), name], _in_times(own) if name in self._digests[key].times else own)
             for key in self.answers
             for name, own in self._entries(key)
         ]
@@ -136,7 +131,7 @@ class ShownGroups(Shown):
     def report_parts(self) -> Any:
         """Each section has its own answers, and the page begins with them all."""
         self.result.added = self.closing()
-        return {key: answer_parts(own, self._digests[key].is_clock) for key, own in self.answers.items()}
+        return {key: answer_parts(own, self._digests[key].times) for key, own in self.answers.items()}
 
     def _record_of(self, key: Any) -> dict[str, Any]:
         """A column's is all that the command gives for it alone. A group's is its winner's."""
@@ -210,10 +205,8 @@ class ShownGroups(Shown):
         }
 
 
-def _as_times(answer: Any, name: str) -> Any:
-    if not is_a_place(name):
-        return answer
+def _in_times(answer: Any) -> Any:
     if not isinstance(answer, Estimate):
-        return terminal.clock(answer)
-    ends: dict[str, Any] = {end: terminal.clock(own) for end in _ENDS if np.isfinite(own := getattr(answer, end))}
+        return as_time(answer, answer)
+    ends: dict[str, Any] = {end: as_time(own, answer) for end in _ENDS if np.isfinite(own := getattr(answer, end))}
     return replace(answer, **ends)

@@ -6,13 +6,12 @@ import numpy as np
 
 from estimand.data import status
 from estimand.data.censored import needs_status
+from estimand.data.files.options import listed
 from estimand.data.files.table import FileTable
 from estimand.data.status import BLANK, code_of
 from estimand.errors import DataError
 from estimand.numerics.types import Array
 from estimand.results.result import count
-
-_MOST_LISTED = 8
 
 
 class StatusOption(NamedTuple):
@@ -31,7 +30,7 @@ class StatusOption(NamedTuple):
 
 class _Statuses:
     def __init__(self, table: FileTable, name: str, values: Any) -> None:
-        self.name, (labels, places) = table.name(name), table.levels(table.find(name), quietly=True)
+        self.name, (labels, places) = table.name(name), table[name].levels(quietly=True)
         self.places = np.where(places < 0, len(labels), places)
         self.codes = [*map(code_of, labels), BLANK]
         self.spellings = dict(zip(self.codes[::-1], [*labels, BLANK][::-1], strict=True)) | {BLANK: BLANK}
@@ -50,9 +49,7 @@ class _Statuses:
         )
 
     def listed(self, codes: list[str]) -> str:
-        return ", ".join(self.spellings[code][:40] for code in codes[:_MOST_LISTED]) + ", ..." * (
-            len(codes) > _MOST_LISTED
-        )
+        return listed(map(self.spellings.__getitem__, codes))
 
     @property
     def how_to_state(self) -> str:

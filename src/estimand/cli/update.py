@@ -14,7 +14,6 @@ from estimand.cli import models
 from estimand.cli.added.arrival import Arrival, Decision
 from estimand.cli.added.sources import Origin, text_sources_in
 from estimand.cli.command import argument, option, tell
-from estimand.cli.fitting import split_priors, wants_labels
 from estimand.cli.inputs import By, EmptyFileError, Hold, Observations, ReadOptions, Recording
 from estimand.cli.outputs import GroupedOutput, tell_of_rows
 from estimand.cli.questions import Questions
@@ -149,7 +148,7 @@ def update(
         raise ValueError("give only one of --again and --skip-overlap")
     if any(is_same_file(state, other) for other in [*map(str, output.targets.values()), *files]):
         raise ValueError(f"{state} is the stream, so it cannot be rows to add, and an output would overwrite it")
-    named, joint = split_priors(prior or [])
+    named, joint = models.split_priors(prior)
     notes: list[str] = []
     empty: list[EmptyFileError] = []
     with _turn(state) if files else nullcontext():
@@ -173,12 +172,13 @@ def update(
                     continue
                 table.learnt |= description.learnt
                 given = description.settled(table, may_change=again)
-                labels = wants_labels([family or ""]) or isinstance(getattr(stream, "model", None), es.Categorical)
+                is_categorical = isinstance(getattr(stream, "model", None), es.Categorical)
+                labels = is_categorical or models.wants_labels([family or ""])
                 seen = recording_of(given).read(table, listed(given, "column"), labels, by=listed(given, "by"))
                 has_limits = isinstance(seen.data, es.Censored) or reading.start_date or reading.detection_limit
                 if has_limits and description.is_silent_on("observed"):
                     table.learnt["limits"] = True  # the cells themselves say which values are censored
-                model = models.model(family, hold or [], named, seen.period) if family else None
+                model = seen.suited(models.model(family, hold, named)) if family else None
                 options = {name: seen.options.pop(name, None) for name in ("truncated", "resolution")}
                 stream = _stream(
                     state,

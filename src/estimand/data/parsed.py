@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from estimand.data.columns import is_beyond_floats
 from estimand.data.files import arrays, cells
+from estimand.data.files.column import CellColumn
+from estimand.data.files.numbers import number_chunks
 from estimand.data.files.options import CellError
 from estimand.data.files.spool import Kept, Spool
-from estimand.data.files.table import FileTable
 from estimand.data.parquet import STRETCH_ROWS, Field, Stretch, batch_rows, plain
 from estimand.data.parts import Use
 from estimand.errors import DataError
@@ -46,9 +47,9 @@ def has_measurements(chunks: Iterable[pa.Array]) -> bool:
     return any(arrays.matching(chunk, _MEASURED).any() for chunk in chunks)
 
 
-def _numbers(table: FileTable, index: int, spool: Spool) -> Part:
+def _numbers(column: CellColumn, spool: Spool) -> Part:
     part = Part("numbers", is_whole=True)
-    for values, texts in zip(table.number_chunks(index), table.text_chunks(index), strict=True):
+    for values, texts in zip(number_chunks(column), column.text_chunks(), strict=True):
         part.is_whole = part.is_whole and bool(np.all(np.rint(values) == values))
         chunk = arrays.from_numpy(values)
         if is_beyond_floats(values):
@@ -63,53 +64,53 @@ def _numbers(table: FileTable, index: int, spool: Spool) -> Part:
     return part
 
 
-def _text_part(table: FileTable, index: int, spool: Spool) -> Part:
-    return Part("text", list(map(spool.put, table.label_chunks(index))))
+def _text_part(column: CellColumn, spool: Spool) -> Part:
+    return Part("text", list(map(spool.put, column.label_chunks())))
 
 
-def _typed_part(table: FileTable, index: int, spool: Spool) -> Part:
-    kind = table.kind(index)
+def _typed_part(column: CellColumn, spool: Spool) -> Part:
+    kind = column.kind
     if kind == "empty":
         return Part("empty")
     if kind == "numbers":
         try:
-            return _numbers(table, index, spool)
+            return _numbers(column, spool)
         except CellError as error:
-            is_measured = has_measurements(table.text_chunks(index))
-            return Part("text", _text_part(table, index, spool).chunks, doubt=str(error), is_measured=is_measured)
+            is_measured = has_measurements(column.text_chunks())
+            return Part("text", _text_part(column, spool).chunks, doubt=str(error), is_measured=is_measured)
     # Other words for true and false are compared as text.
-    if kind == "flags" and not any(arrays.matching(c, r"(?i)^\s*(yes|no)\s*$").any() for c in table.text_chunks(index)):
-        flags = (arrays.from_numpy(values == 1, ~np.isnan(values)) for values in table.flag_chunks(index))
+    if kind == "flags" and not any(arrays.matching(c, r"(?i)^\s*(yes|no)\s*$").any() for c in column.text_chunks()):
+        flags = (arrays.from_numpy(values == 1, ~np.isnan(values)) for values in column.flag_chunks())
         return Part("flags", list(map(spool.put, flags)))
-    return _text_part(table, index, spool)
+    return _text_part(column, spool)
 
 
-def _key_part(table: FileTable, index: int, spool: Spool) -> Part:
+def _key_part(column: CellColumn, spool: Spool) -> Part:
     part = Part("empty")
-    for labels in table.label_chunks(index):
+    for labels in column.label_chunks():
         if not arrays.matching(labels.unique().drop_null(), cells.WHOLE_NUMBER).all():
-            distinct = (own.unique().drop_null() for own in table.label_chunks(index))
+            distinct = (own.unique().drop_null() for own in column.label_chunks())
             is_plain = all(arrays.matching(own, cells.PLAIN_KEY).all() for own in distinct)
-            return (_category_part if is_plain else _text_part)(table, index, spool)
+            return (_category_part if is_plain else _text_part)(column, spool)
         try:
             part.chunks.append(spool.put(labels.cast(pa.int64())))
         except pa.ArrowInvalid:
-            return _text_part(table, index, spool)
+            return _text_part(column, spool)
         if labels.null_count < len(labels):
             part.stored = "integers"
     return part
 
 
-def _category_part(table: FileTable, index: int, spool: Spool) -> Part:
-    if cells.are_distinct_numbers(spellings := table.spellings(index)):
-        return dataclasses.replace(_typed_part(table, index, spool), spellings=spellings)
+def _category_part(column: CellColumn, spool: Spool) -> Part:
+    if cells.are_distinct_numbers(spellings := column.spellings()):
+        return dataclasses.replace(_typed_part(column, spool), spellings=spellings)
     are_flags = all(text.lower() in cells.FLAGS for text in spellings)
-    return (_typed_part if are_flags else _text_part)(table, index, spool)
+    return (_typed_part if are_flags else _text_part)(column, spool)
 
 
-def read_part(table: FileTable, index: int, use: Use, spool: Spool) -> Part:
+def read_part(column: CellColumn, use: Use, spool: Spool) -> Part:
     readers = {"values": _typed_part, "keys": _key_part, "categories": _category_part, "labels": _text_part}
-    return readers[use](table, index, spool)
+    return readers[use](column, spool)
 
 
 @dataclasses.dataclass

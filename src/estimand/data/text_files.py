@@ -150,8 +150,9 @@ class TextFiles:
                 table = FileTable(path, self._options, only=places.values())
             except NoDataRowsError as error:
                 return ParsedFile(path, [], {}, [f"Skipped, since {error}."])
+            columns = {name: table.columns[place] for name, place in places.items()}
             parts = {
-                field: read_part(table, places[field.name], "labels" if field.name in as_text else field.use, spool)
+                field: read_part(columns[field.name], "labels" if field.name in as_text else field.use, spool)
                 for field in fields
                 if field.name in places
             }

@@ -40,6 +40,8 @@ _NUMBER = {
 }
 _BARE = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _CLOCK = re.compile(r"(\d\d?)(?::([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?|(?= ?[ap]))(?: ?([ap])\.?m\.?)?", re.IGNORECASE)
+# Python and pandas put whole days first.
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d(?:[.,]\d+)?|[0-5]\d:[0-5]\d(?:[.,]\d+)?)")
 _DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[ -][^\W\d]{3,9}[ -]\d{2,4})(?:[ T]+|$)"
 )
@@ -93,6 +95,11 @@ def number(text: str, decimal: str) -> float | None:
     return float(text.translate(_BARE[decimal])) if _NUMBER[decimal].fullmatch(text) else None
 
 
+def typed_number(text: str, decimal: str = ".") -> float | None:
+    """One that stands alone, and so has whichever decimal mark it shows."""
+    return number(text, decimal_mark(text) or decimal)
+
+
 def without_limit(text: str) -> str:
     """The number in such as <0.5 or 100+. Any other text stays as it is."""
     return (found[2] or found[3]).strip() if (found := _LIMIT.fullmatch(text)) else text
@@ -131,6 +138,14 @@ def hour(text: str, dated: bool = False) -> float | None:
     return (hours + fraction) % 24 if hours + fraction <= 24 else None
 
 
+def hours(text: str) -> float | None:
+    """A duration, or else the time since midnight."""
+    if not (found := _DURATION.fullmatch(text)):
+        return hour(text)
+    parts = enumerate([found[3], *found[4].replace(",", ".").split(":")])
+    return 24 * int(found[1] or 0) + (-1 if found[2] else 1) * sum(float(part) / 60**place for place, part in parts)
+
+
 def duration(ticks: int, digits: int) -> str:
     """As hours:minutes:seconds, from a count of units of 10^-digits seconds."""
     seconds, fraction = divmod(abs(ticks), 10**digits)
@@ -150,13 +165,13 @@ def are_distinct_numbers(texts: Collection[str]) -> bool:
     """Whether as numbers they would all stay apart, as 1.1 and 1.10 would not."""
     if not all(map(is_number, texts)):
         return False
-    values = {int(text) if re.match(WHOLE_NUMBER, text) else number(text, decimal_mark(text) or ".") for text in texts}
+    values = {int(text) if re.match(WHOLE_NUMBER, text) else typed_number(text) for text in texts}
     return len(values) == len(texts)
 
 
 def is_value(text: str) -> bool:
     """Whether the text could not be a column's name."""
-    return is_number(text) or bool(_CLOCK.fullmatch(text)) or is_date(text) or text.lower() in FLAGS
+    return is_number(text) or hours(text) is not None or is_date(text) or text.lower() in FLAGS
 
 
 def is_quantity(text: str) -> bool:

@@ -163,9 +163,12 @@ class _JSONReader:
 
 
 def _as_rows(value: Value) -> list[Value] | None:
-    """One object may hold the columns."""
+    """One object may hold the columns: as lists, or as pandas writes them, with each cell under its row's number."""
     if not isinstance(value, dict) or not value:
         return None
+    numbered = {name: own for name, own in value.items() if isinstance(own, dict) and "".join(own).isdecimal()}
+    if len(numbered) == len(value) and len(set(map(tuple, numbered.values()))) == 1:
+        value = {name: list(own.values()) for name, own in numbered.items()}
     columns = [(name, column) for name, column in value.items() if isinstance(column, list)]
     if len(columns) < len(value):
         return None

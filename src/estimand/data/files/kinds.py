@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from estimand.data.files import cells
 
-Kind = Literal["numbers", "clock", "flags", "dates", "labels", "empty"]
+# The cells of durations look like those of a clock, so only reading the column tells them apart.
+Kind = Literal["numbers", "clock", "durations", "flags", "dates", "labels", "empty"]
 
 _FIRST_CELLS = 200
 _SAMPLED_TEXTS = 200
@@ -26,7 +27,7 @@ def _is_numeric(text: str) -> bool:
 
 _TESTS: dict[Kind, Callable[[str], object]] = {
     "dates": cells.is_date,
-    "clock": lambda text: re.match(r"-?\d+:\d\d", text) or cells.hour(text) is not None,
+    "clock": lambda text: re.match(r"-?\d+:\d\d", text) or cells.hours(text) is not None,
     "numbers": _is_numeric,
 }
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import IO, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ AnyBatch = TypeVar("AnyBatch", Batch, SparseBatch)
 # A table's first and last rows, and its first columns, are kept at hand for clues.
 _SAMPLED_ROWS = 500
 SAMPLED_COLUMNS = 50
-_SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+SECOND_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 class CellSource(ABC):
@@ -61,6 +62,27 @@ class CellSource(ABC):
 
     def line(self, row: int) -> int | None:
         return None
+
+    def place(self, row: int) -> str:
+        """Where a row is in the file, such as "line 12"."""
+        return f"{self.grid.word if self.grid else 'line'} {line}" if (line := self.line(row)) else f"record {row + 1}"
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def refuse_total(self, total: totals.Total | None, options: Options) -> None:
+        if total:
+            drop, keep = options.say("drop_lines", self.line(total.row)), options.say("keep_totals")
+            finding = f"{self.place(total.row)} looks like a total row, since {total.cause}"
+            raise FileError(f"{finding}; leave it out with {drop}, or keep it with {keep}", total.row)
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """Those that the first cells of the columns show."""
+        columns = map(self.first_cells, range(min(len(self.headings), SAMPLED_COLUMNS)))
+        marked = ((cells.tidy(cell) for cell in column if "." in cell or "," in cell) for column in columns)
+        return set(filter(None, (next(filter(None, map(cells.decimal_mark, texts)), None) for texts in marked)))
 
     def first_cells(self, index: int) -> list[str]:
         """Of one of the first `SAMPLED_COLUMNS`."""
@@ -201,7 +223,7 @@ def as_written(values: pa.Array) -> pa.Array:
     """For people to read. To `as_text`, a duration is a bare count of its units."""
     if not pa.types.is_duration(values.type):
         return as_text(values)
-    digits, counts = _SECOND_DIGITS[values.type.unit], values.cast(pa.int64()).to_pylist()
+    digits, counts = SECOND_DIGITS[values.type.unit], values.cast(pa.int64()).to_pylist()
     return arrays.from_texts([None if count is None else cells.duration(count, digits) for count in counts])
 
 
@@ -239,7 +261,8 @@ class _ParquetCells(CellSource):
         with self._explained():
             for batch in self._file.iter_batches(BATCH_CELLS, columns=[name], use_threads=False):
                 leaf = self._leaf(batch.column(batch.schema.get_all_field_indices(name)[earlier]), tuple(path))
-                yield leaf if pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type) else as_text(leaf)
+                is_number = pa.types.is_integer(leaf.type) or pa.types.is_floating(leaf.type)
+                yield leaf if is_number or pa.types.is_duration(leaf.type) else as_text(leaf)
 
     def rows(self) -> Iterator[list[pa.Array]]:
         with self._explained():

@@ -1,8 +1,10 @@
 """What a user can say about a file, and the errors that ask for it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
+from functools import cached_property
 
+from estimand.data.files import cells
 from estimand.errors import DataError
 
 # For `Options.header`: there is one, and it is the first row that is as wide as the table.
@@ -10,6 +12,13 @@ FIRST_FULL_ROW = -1
 
 _IN_PYTHON = {"separator": "sep", "missing": "na_values"}
 _IN_SHELL = {" ": "space", "": "''"}
+_MOST_LISTED = 12
+
+
+def listed(names: Iterable[str]) -> str:
+    """For a message."""
+    names = list(names)
+    return ", ".join(name[:40] for name in names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
 
 
 class FileError(DataError):
@@ -40,6 +49,14 @@ class Options:
     comment: str | None = None  # it ends a line wherever it stands; "" for no comments at all
     detection_limit: str | None = None  # for cells such as ND: a number, or the name of a column
     for_scan: bool = False  # there is then no limit on the size, and advice is in Python
+
+    @cached_property
+    def missing_words(self) -> set[str]:
+        return {cells.tidy(text).lower() for text in self.missing}
+
+    def is_missing(self, text: str) -> bool:
+        """In a column that does not hold labels."""
+        return text.lower() in cells.NO_NUMBER or text.lower() in self.missing_words
 
     def say(self, name: str, value: str | int | None = None) -> str:
         """An option as the user would give it."""

@@ -112,7 +112,7 @@ class Sums:
 
 
 def _value(cell: str) -> float:
-    value = cells.number(cell, cells.decimal_mark(cell) or ".")
+    value = cells.typed_number(cell)
     return np.nan if value is None else value
 
 

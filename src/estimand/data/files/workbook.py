@@ -76,7 +76,10 @@ def _chosen_sheet(file: IO[bytes], options: Options, columns: Collection[str], n
 
 
 class Sheet:
-    """The `Records` of a sheet. `merged` has, for some columns, the rows that a merged number was copied to."""
+    """The `Records` of a sheet. `merged` has, for some columns, the rows that a merged number was copied to.
+
+    `durations` are the columns that are formatted as such.
+    """
 
     word = "row"
     separator: str | None = None
@@ -98,6 +101,8 @@ class Sheet:
         except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise FileError(f"it cannot be read as a workbook: {error}") from None
         self._rows = cast(list[list[object]], rows)
+        first = (pair for row in rows[:_ROWS_WITH_NAMES] for pair in enumerate(row))
+        self.durations = {column for column, cell in first if isinstance(cell, datetime.timedelta)}
         for (top, column), (bottom, _) in ranges:
             self._fill(column, top, bottom)
         for span in options.drop_lines:

@@ -49,11 +49,11 @@ class _Dates:
     """A column's distinct texts, read in every order that suits them all."""
 
     def __init__(self, table: FileTable, name: str, orders: Collection[str]) -> None:
-        self.name, (texts, self.places) = table.name(name), table.levels(table.find(name), quietly=True)
+        column = table[name]
+        self.name, (texts, self.places) = column.name, column.levels(quietly=True)
         self.texts = list(map(cells.tidy, texts))
-        blank = [code_of(text) for text in self.texts]
-        running = {code for code, meaning in meanings(blank).items() if meaning == "censored"}
-        are_blank = [table.is_missing(text) or code in running for text, code in zip(self.texts, blank, strict=True)]
+        running = {code for code, meaning in meanings(map(code_of, self.texts)).items() if meaning == "censored"}
+        are_blank = [column.options.is_missing(text) or code_of(text) in running for text in self.texts]
         # Nobody knows when such a unit ended, so it cannot count as running.
         self.are_unknown = np.array([*(text.lower() in _NOT_KNOWN for text in self.texts), False])[self.places]
         self.readings = {
@@ -134,9 +134,9 @@ class DatedTable(FileTable):
     def name(self, name: str | None) -> str:
         return Lives(self._dates.unit) if self.is_duration(name) else super().name(name)
 
-    def column(self, name: str | None, *, dated_times: bool = False) -> FileColumn:
+    def column(self, name: str | None, period: float | None = None) -> FileColumn:
         if not self.is_duration(name):
-            return super().column(name, dated_times=dated_times)
+            return super().column(name, period)
         try:
             return FileColumn("numbers", self._durations())
         except FileError as error:
