@@ -42,5 +42,5 @@ nav:
   - Distributions: [fitting.md, families.md, wrappers.md, totals.md, uncertainty.md, studies.md, bayes.md, exponential-families.md, multivariate.md, mixtures.md, columns.md, densities.md, empirical.md]
   - Covariates: [regression.md, curves.md, hierarchical.md, kriging.md]
   - Scale: [groups.md, streams.md, large-data.md]
-  - Tools: [command.md, questions.md, sheets.md, files.md, pictures.md, saving.md, export.md, scikit-learn.md]
+  - Tools: [command.md, questions.md, sheets.md, update.md, files.md, pictures.md, saving.md, export.md, scikit-learn.md]
   - Reference: [features.md, api.md, methods.md, speed.md, accuracy.md, architecture.md]
