@@ -57,37 +57,42 @@ def _circular_tails(dist: Family, low: Array, high: Array, cut: Value) -> tuple[
     start = (low - cut + 1e-12 * period) % period
     ends = (start,) if high is low else (start, np.minimum(start + (high - low), period))
     logs = [dist.log_between(cut + 0 * end, cut + end, end) for end in ends]
-    return (logs[0], log1mexp(logs[0])), (logs[-1], log1mexp(logs[-1]))
+    tails = [(own, log1mexp(own)) for own in logs]
+    return tails[0], tails[-1]
+
+
+def row_tails(dist: Family, rows: Rows, lattice: Lattice | None) -> tuple[_Tails, _Tails]:
+    """At the start and at the end of each row's range. If all the rows are points, the two are one object."""
+    dist, low, high, window = with_row_values(dist, rows.held), rows.x, rows.high, rows.window
+    if lattice is not None:
+        exact, reach = low == high, (1.0, 0.0) if lattice.discrete else (lattice.step / 2,) * 2
+        spanned = lattice.span(low, high)
+        low, high = np.where(exact, low - reach[0], spanned[0]), np.where(exact, high + reach[1], spanned[1])
+        window = window and lattice.span(*window)
+    low = dist.just_below(low)
+    if dist.circular and window is None:
+        if rows.upper is not None:
+            low, high = closed(dist, low, high)
+        turn = own_turn(dist, rows, lattice)
+        cut = turn[0] if turn else lattice.origin - lattice.step / 2 if lattice else 0.0
+        return _circular_tails(dist, low, high, cut)
+    start = log_tails_within(dist, low, window)
+    return start, start if high is low else log_tails_within(dist, high, window)
 
 
 class Misfit:
     """The data's cdf less the diagonal, as straight pieces between sorted breaks along the last axis."""
 
     def __init__(self, dist: Family, rows: Rows, lattice: Lattice | None) -> None:
-        dist, low, high, window = with_row_values(dist, rows.held), rows.x, rows.high, rows.window
-        if lattice is not None:
-            exact, reach = low == high, (1.0, 0.0) if lattice.discrete else (lattice.step / 2,) * 2
-            spanned = lattice.span(low, high)
-            low, high = np.where(exact, low - reach[0], spanned[0]), np.where(exact, high + reach[1], spanned[1])
-            window = window and lattice.span(*window)
-        low = dist.just_below(low)
-        if dist.circular and window is None:
-            if rows.upper is not None:
-                low, high = closed(dist, low, high)
-            turn = own_turn(dist, rows, lattice)
-            cut = turn[0] if turn else lattice.origin - lattice.step / 2 if lattice else 0.0
-            start, end = _circular_tails(dist, low, high, cut)
-        else:
-            start = log_tails_within(dist, low, window)
-            end = start if high is low else log_tails_within(dist, high, window)
+        start, end = row_tails(dist, rows, lattice)
         self.n = rows.frequencies.sum(axis=-1)
         share = rows.frequencies / np.expand_dims(self.n, -1)
-        if high is low and rows.weights is None:
+        if end is start and rows.weights is None:
             # With equal shares, the two tails can each be sorted alone, which is far quicker.
             self._trace(np.sort(start[0]), np.sort(start[1])[..., ::-1], share)
             return
         columns = [*start, share]
-        if high is not low:
+        if end is not start:
             width = np.exp(end[0]) - np.exp(start[0])
             slope = np.where(width > _NARROW, share / width, 0.0)
             jump = np.where(width > _NARROW, 0.0, share / 2)

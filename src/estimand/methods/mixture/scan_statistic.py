@@ -60,7 +60,7 @@ def _scores(weight: Array, count: Array, log_ratio: Array, total: float) -> tupl
 
 
 @functools.lru_cache(maxsize=8)
-def _windows(count: int) -> tuple[Array, Array]:
+def windows(count: int) -> tuple[Array, Array]:
     """The first and the last of so many edges, for each run of bins that is tried."""
     sizes = np.unique(np.geomspace(1, count / 3, _SIZES_PER_DOUBLING * count.bit_length()).astype(int))
     firsts = [np.arange(0, count - size, 1 + size // 6) for size in sizes]
@@ -70,7 +70,7 @@ def _windows(count: int) -> tuple[Array, Array]:
 
 def unexplained_bins(edges: Array, weights: Array, counts: Array, logs: Array) -> list[Excess]:
     """As `unexplained`, for one column in bins. `logs` are the bins' mean log densities, and `rows` number bins."""
-    running, (first, last) = np.zeros((3, len(weights) + 1)), _windows(len(edges))
+    running, (first, last) = np.zeros((3, len(weights) + 1)), windows(len(edges))
     running[:, 1:] = np.cumsum([weights, counts, weights * logs], axis=1)
     weight, count, total = running.take(last, 1) - running.take(first, 1)
     log_ratio = np.log(weight / (running[0, -1] * (edges[last] - edges[first]))) - total / weight

@@ -19,6 +19,20 @@ MOST_FINISHED = 3
 LIMIT_SLACK, REAL_GAIN = 1e-3, 1e-2
 
 
+class Bar(NamedTuple):
+    """The log-likelihoods below which a candidate's search is given up: `early`, and once its moves are `done`."""
+
+    early: float
+    done: float
+
+
+class OutclassedError(NoEstimateError):
+    """A candidate cannot come near a simpler one."""
+
+    def __init__(self) -> None:
+        super().__init__("it is not fitted, since it would lose to a simpler model; name it in candidates to rank it")
+
+
 class MixtureOptions(NamedTuple):
     method: str = "mle"
     start: Any = None
@@ -31,6 +45,7 @@ class MixtureOptions(NamedTuple):
     is_candidate: bool = False
     # A mixture that a survey found. It races with the starts, and for a brief fit it is the only one.
     guess: Any = None
+    bar: Bar | None = None
 
 
 class _FewerComponents(LimitNote):

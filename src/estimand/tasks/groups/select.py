@@ -19,7 +19,6 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.model.support import edge_penalty, fixed_ends, has_mass_at_zero, may_have_edges
 from estimand.numerics.types import Array, Seed
-from estimand.results.fit import Fit
 from estimand.results.ranking import Ranking
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.parts import Split
@@ -27,7 +26,7 @@ from estimand.tasks.groups.result import Groups, one_by_one
 from estimand.tasks.groups.stacks import Stacks
 from estimand.tasks.groups.tables import RankingTable
 from estimand.tasks.selection.candidates import anchored_uniform, by_name, default_candidates
-from estimand.tasks.selection.contest import Contest, size_of
+from estimand.tasks.selection.contest import Contest, Rival, score_of, size_of
 from estimand.tasks.selection.rank import rank
 
 
@@ -41,18 +40,20 @@ def _is_stackable(model: Distribution) -> bool:
     return isinstance(model, Mixture) or (is_parametric(model) and not by_row(model))
 
 
-def _score(criterion: str, n: float, n_params: int, loglik: float) -> float:
-    scored: Fit[Any] = Fit()
-    scored.n, scored.n_params, scored.loglik = n, n_params, loglik
-    return getattr(scored, criterion)
-
-
 class _GroupEntry(NamedTuple):
     score: float
     name: str
     loglik: float
     at_limit: bool
     dist: Callable[[], Any]
+
+
+class _Own(NamedTuple):
+    """What a group fits alone: its mixtures, which do not stack, and any models that its rows call for."""
+
+    contest: Contest
+    sample: Sample
+    models: dict[str, Any]
 
 
 def _member(solved: Solutions, place: int) -> Family:
@@ -84,13 +85,14 @@ class _Contests:
             )
             ends |= {0.0} if any(map(has_mass_at_zero, models or ())) else set()
             self.open &= self._counted | stacks.every(~np.isin(rows.x, list(ends)) | (rows.x != rows.high))
-        self._mixed: dict[int, Contest] = {}
+        self._mixed: dict[int, _Own] = {}
         if models is None or len(families) < len(models):
-            one_by_one(np.flatnonzero(self.open).tolist(), partial(self._mixtures, models), self._keep_mixtures)
+            one_by_one(np.flatnonzero(self.open).tolist(), partial(self._own_counts, models), self._keep_own)
         for name, model in families.items():
             if not model.support.whole:
                 self._enter_family(name, model, self.open & ~self._counted, stacks.resolution)
                 self._enter_family(name, model, self._counted, 1.0)
+        one_by_one(list(self._mixed), partial(self._enter_own, False), self._mixed.__setitem__)
 
     def _enter_family(self, name: str, model: Family, chosen: Array, resolution: float | None) -> list[int]:
         stacks, entered = self._stacks, []
@@ -98,7 +100,7 @@ class _Contests:
             is_edged = may_have_edges(solved.model)
             for place, index in enumerate(solved.which.tolist()):
                 n, loglik, dist = stacks.n.item(index), solved.loglik.item(place), partial(_member, solved, place)
-                score = _score(self._criterion, n, len(model.holes), loglik)
+                score = score_of(self._criterion, n, len(model.holes), loglik)
                 score += edge_penalty(model, dist(), n, self._criterion) if is_edged else 0.0
                 self._entries[index].append(_GroupEntry(score, name, loglik, bool(solved.limit), dist))
                 entered.append(index)
@@ -108,25 +110,34 @@ class _Contests:
         sample = self._stacks.sample(index).rounded(1.0 if self._counted[index] else self._stacks.resolution)
         return Contest(sample, self._criterion, 0, 0, self._by_default), sample
 
-    def _mixtures(self, models: list[Any] | None, index: int) -> Contest:
-        """Each group fits its own mixtures, which do not stack, and any models that its rows call for."""
+    def _own_counts(self, models: list[Any] | None, index: int) -> _Own:
         contest, sample = self._contest(index)
-        named: dict[str, Any] = by_name(models or default_candidates(sample, None)[0])
-        for name, model in sorted(named.items(), key=lambda item: not item[1].support.whole):
-            if name not in self._families:
-                contest.enter(name, model, sample)
-        return contest
+        named = by_name(models or default_candidates(sample, None)[0])
+        own = {name: model for name, model in named.items() if name not in self._families}
+        return self._enter_own(True, index, _Own(contest, sample, own))
 
-    def _keep_mixtures(self, index: int, contest: Contest) -> None:
-        self._mixed[index] = contest
-        self._counted[index] |= any(entry.fit.dist.support.whole for entry in contest.entries())
+    def _enter_own(self, are_counts: bool, index: int, own: _Own | None = None) -> _Own:
+        contest, sample, models = own = own or self._mixed[index]
+        contest.rivals += [
+            Rival(entry.score, len(family.holes), entry.loglik, entry.dist)
+            for entry in self._entries[index]
+            if (family := self._families[entry.name]).support.whole == are_counts
+        ]
+        for name, model in models.items():
+            if model.support.whole == are_counts:
+                contest.enter(name, model, sample)
+        return own
+
+    def _keep_own(self, index: int, own: _Own) -> None:
+        self._mixed[index] = own
+        self._counted[index] |= any(entry.fit.dist.support.whole for entry in own.contest.entries())
 
     def _scored(self, index: int) -> list[_GroupEntry]:
         """All of a group's fits that are ranked, in order."""
         entries = self._entries[index]
         if (mixed := self._mixed.pop(index, None)) is not None:
             sized = ((size_of(self._families[entry.name], entry.dist()), entry.score) for entry in entries)
-            for name, found, score in mixed.entries(sized):
+            for name, found, score in mixed.contest.entries(sized):
                 entries.append(_GroupEntry(score, name, found.loglik, found.at_limit, partial(copy, found.dist)))
         return sorted(entries, key=lambda entry: entry.score)
 

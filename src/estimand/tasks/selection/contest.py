@@ -1,8 +1,8 @@
 """Fit candidates to one column, score them alike, and decide which belong in its ranking."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +19,21 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.fit import fit_candidate
+from estimand.methods.mixture.search import Bar, OutclassedError
 from estimand.model.holes import count_params
 from estimand.model.support import edge_penalty, estimated_edges, has_mass_at_zero
 from estimand.numerics.types import Seed
 from estimand.results.crossval import Folds
+from estimand.results.fit import Fit
 from estimand.results.ranking import Entry, Ranking
 from estimand.results.rounding import needed_resolution, zeros_are_exact
 from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import NO_MASS, anchored_uniform, doubtful_feature
+from estimand.tasks.selection.headroom import headroom
 
 NOT_CLEARLY = "does not clearly beat every simpler family; name it in candidates to rank it"
+# In log-likelihood, more than a mixture gains when the optimum of its search is finished on the sample itself.
+_FINISHING_GAIN = 2.0
 
 
 def size_of(model: Distribution, dist: Distribution) -> int:
@@ -38,6 +43,21 @@ def size_of(model: Distribution, dist: Distribution) -> int:
 
 def is_discrete(model: Distribution) -> bool:
     return isinstance(model, Categorical) or (isinstance(model, Family) and model.support.whole)
+
+
+def score_of(criterion: str, n: float, n_params: int, loglik: float) -> float:
+    scored: Fit[Any] = Fit()
+    scored.n, scored.n_params, scored.loglik = n, n_params, loglik
+    return getattr(scored, criterion)
+
+
+class Rival(NamedTuple):
+    """A model that has been fitted and scored."""
+
+    score: float
+    n_params: int
+    loglik: float
+    dist: Callable[[], Any]
 
 
 class Contest:
@@ -51,6 +71,9 @@ class Contest:
         self._needs_mass = False
         # Default models whose flexibility is rewarded only if no simpler family will do.
         self._reserves: dict[str, tuple[Any, Sample]] = {}
+        # What a default mixture must come near to be fitted. Models that were fitted elsewhere may be added.
+        self.rivals: list[Rival] = []
+        self._headrooms: dict[Rival, float] = {}
 
     def allow_for_rounding(self, models: Sequence[Distribution]) -> None:
         """Take the values as rounded from here on, if they plainly were and some of these models need that."""
@@ -64,16 +87,33 @@ class Contest:
         try:
             if self._needs_mass and not has_mass_at_zero(model):
                 raise NoEstimateError(NO_MASS)
-            found = self._fit(model, sample)
+            found = self._fit(model, sample, self._bar(model, sample))
             if is_discrete(model):
                 self._resolution = 1.0
             self.check_not_spike(found.dist, sample)
             if self._by_default and (feature := doubtful_feature(model, found.dist)):
                 self._reserves[name] = found, sample
                 raise NoEstimateError(f"{feature} {NOT_CLEARLY}")
-            self._entries.append(Entry(name, found, self._score(found, sample)))
+            self._entries.append(Entry(name, found, score := self._score(found, sample)))
+            if self._by_default and self._criterion != "cv":
+                self.rivals.append(Rival(score, found.n_params, found.loglik, lambda: found.dist))
         except (DataError, EstimationError) as error:
             self._errors[name] = error
+
+    def _bar(self, model: Distribution, sample: Sample) -> Bar | None:
+        """For a default mixture, whose search is costly. It is not begun if the best simpler fit leaves too little."""
+        if not (self._by_default and isinstance(model, Mixture)) or model.is_zero_inflated:
+            return None
+        size = count_params(model, 1)
+        rival = min((own for own in self.rivals if own.n_params < size), key=lambda own: own.score, default=None)
+        if rival is None or sample.rows is None:
+            return None
+        if rival not in self._headrooms:
+            self._headrooms[rival] = headroom(rival.dist(), sample)
+        room, to_win = self._headrooms[rival], (score_of(self._criterion, sample.extent.n, size, 0.0) - rival.score) / 2
+        if rival.loglik + room < to_win:
+            raise OutclassedError
+        return Bar(to_win - room, to_win - PLAUSIBLE / 2 - _FINISHING_GAIN)
 
     def entries(self, others: Iterable[tuple[int, float]] = ()) -> list[Entry]:
         """The fits to rank. `others` has the size and the score of each family that was fitted elsewhere."""
@@ -102,9 +142,9 @@ class Contest:
                 return Entry(entry.name, held, score)
         return entry
 
-    def _fit(self, model: Distribution, sample: Sample) -> Any:
+    def _fit(self, model: Distribution, sample: Sample, bar: Bar | None = None) -> Any:
         if isinstance(model, Mixture):
-            return fit_candidate(model, sample)
+            return fit_candidate(model, sample, bar)
         if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Nonparametric)):
             return fit_model(model, sample)
         if not isinstance(model, Family):
