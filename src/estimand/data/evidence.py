@@ -146,7 +146,9 @@ def starting_points(sample: Sample, low: float, high: float) -> Points:
             x, weights = sketch(sample).fine.x, sketch(sample).fine.weights
         if sample.source.upper is not None and not np.isfinite(x).all():
             x = np.where(np.isfinite(x), x, np.median(x[np.isfinite(x)]) if np.isfinite(x).any() else 0.0)
-        return Points(x, weights)
+        points = Points(x, weights)
+        points.are_complete = sample.plain and sample.source.window is None
+        return points
 
     points = sample.remember("points", gather)
     if sample.plain and low < sample.extent.least_upper and sample.extent.greatest_lower < high:

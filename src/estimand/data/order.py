@@ -18,6 +18,9 @@ _MOST_KEPT = 1 << 20
 class Points:
     """Weighted values, with the rough summaries that families start their searches from."""
 
+    # Whether they are known to be the data itself, with nothing censored or cut off.
+    are_complete = False
+
     def __init__(self, x: Array, weights: Array | None = None) -> None:
         self.rows = Rows(x, weights=weights)
         self.x = x

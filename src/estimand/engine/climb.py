@@ -28,6 +28,8 @@ _SUMMARY_TOLERANCE = 1e-15
 _NEAR_WALL = 1e-5
 # It has hit the data within this share of the gap between the last two values, once the search has taken a few steps.
 _AT_WALL, _WALL_STEPS = _NEAR_WALL, 3
+# A density that gains less than this in its log at twice the distance from its end is as good as a jump there.
+_SLOW_FADE = 0.15
 # The log of a density, in units of the data's spread, that only a pole reaches.
 _SPIKE = 7.0
 _MOST_SIMPLICES = 4
@@ -166,7 +168,7 @@ def _has_hit_wall(member: Family, start: Family, problem: Problem) -> bool:
     if step and np.count_nonzero(is_near) and not member.batch_shape:
         # Where the density dies away, the end of a cell is no corner, and a maximum may lie however close to it.
         ends, inward = np.array(member.support_ends()), np.array([_AT_WALL, -_AT_WALL]) * step
-        is_near &= member.logpdf_anywhere(ends + inward) >= member.logpdf_anywhere(ends + 2 * inward)
+        is_near &= member.logpdf_anywhere(ends + 2 * inward) - member.logpdf_anywhere(ends + inward) < _SLOW_FADE
     return bool(np.count_nonzero(is_near) and np.any(is_near & (gaps < _gaps(start, problem))))
 
 

@@ -266,7 +266,9 @@ class _Stack:
             ]
         else:
             rows = rows if len(which) == len(self.all) else pick(rows, which)
-            guesses = model.starting_values(StackedPoints(_within(rows.representatives(), model.support), rows.weights))
+            points = StackedPoints(_within(rows.representatives(), model.support), rows.weights)
+            points.are_complete = self.problem.sample.plain and rows.window is None
+            guesses = model.starting_values(points)
         starts = [from_declared(model, guess) for guess in guesses]
         if starts and (priors := self.problem.priors):
             medians = {name: prior.quantile(0.5) for name, prior in priors.items()}

@@ -19,6 +19,11 @@ from estimand.numerics.special import log1mexp
 from estimand.numerics.tails import tail_at_hazard
 from estimand.numerics.types import Array, Value
 
+# No generalised Pareto has its mean so many sds from its threshold, and so many rows show that it is no chance.
+_REMOTE, _MANY_ROWS = 2.0, 30
+# The greatest value as a share of the way to the upper end, and the least shape, of the starts for such data.
+_REACHES, _SHARPEST = special.expit(np.r_[-3.0:8.0:0.75, 9.0:20.0:2.0]), -0.994
+
 
 class _ByHazard(Family):
     """A family that states its cumulative hazard, -log sf."""
@@ -43,6 +48,22 @@ def _excess_starts(points: Points, threshold: Value) -> list[tuple[Value, Value]
     is_heavy = shape > 0.2
     first = np.where(is_heavy, heavy[0], light[0])[()], np.where(is_heavy, heavy[1], light[1])[()]
     return [first, light, (median / 2, 2.0)] if np.any(is_heavy) else [light, (median / 2, 2.0)]
+
+
+def _bounded_start(points: Points, threshold: Value) -> tuple[Value, Value]:
+    """The best generalised Pareto with each of some upper ends, for which the best shape is a formula.
+
+    A peak among them comes before the sharpest edge. From any other start, a search creeps along that end.
+    """
+    excess = points.x - threshold
+    top = excess.max(axis=0)
+    logs = np.array([points.average(np.log1p(excess * (-reach / top))) for reach in _REACHES])
+    shapes, reaches = np.maximum(logs, _SHARPEST), _REACHES.reshape(-1, *[1] * top.ndim)
+    heights = -np.log(-shapes / reaches) - (1 + 1 / shapes) * logs
+    is_peak = (logs > _SHARPEST) & (np.diff(heights, axis=0, append=np.inf) < 0)
+    best = np.where(is_peak | ~is_peak.any(axis=0), heights, -np.inf).argmax(axis=0, keepdims=True)
+    scale, shape = (np.take_along_axis(own, best, 0)[0] for own in (-shapes / reaches * top, shapes))
+    return scale, shape
 
 
 class _PowerTail(_ByHazard):
@@ -193,7 +214,14 @@ class GeneralizedPareto(_ByHazard):
         return (1 - shape) * excess, shape
 
     def _starts(self, points: Points) -> list[tuple[Value, ...]]:
-        return [*_excess_starts(points, self.loc), (2 * (points.x.max(axis=0) - self.loc), -0.5)]
+        usual = [*_excess_starts(points, self.loc), (2 * (points.x.max(axis=0) - self.loc), -0.5)]
+        is_remote = (points.mean - self.loc > _REMOTE * points.sd) & (points.n > _MANY_ROWS)
+        if not (points.are_complete and len(self.holes) == 2 and np.any(is_remote)):
+            return usual
+        bounded = _bounded_start(points, self.loc)
+        if np.all(is_remote):
+            return [bounded]
+        return [tuple(np.where(is_remote, *pair) for pair in zip(bounded, start, strict=True)) for start in usual]
 
     def why_degenerate(self) -> str | None:
         return check_regular_shape(self.shape)

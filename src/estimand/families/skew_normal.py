@@ -16,7 +16,6 @@ from estimand.numerics.derivatives import RULES, primitive
 from estimand.numerics.expression import where
 from estimand.numerics.quadrature import DECAY, log_integral
 from estimand.numerics.special import LOG_2
-from estimand.numerics.stencil import differenced
 from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
 
@@ -52,7 +51,12 @@ def _log_standard(z: Value, shape: Value) -> Value:
     return log_standard_normal(z) + _log_normal_cdf(shape * z) + LOG_2
 
 
-@differenced(lambda z, shape: (1 / np.hypot(1.0, shape / np.hypot(1.0, shape * z / 4)), np.hypot(1.0, shape)))
+def _log_cdf_slopes(log_cdf: Value, z: Value, shape: Value) -> tuple[Value, Value]:
+    spread = 1 + shape * shape
+    return np.exp(_log_standard(z, shape) - log_cdf), np.exp(z * z * spread * -0.5 - log_cdf) / (-np.pi * spread)
+
+
+@primitive(_log_cdf_slopes)
 def _log_standard_cdf(z: Value, shape: Value) -> Value:
     z, shape = np.broadcast_arrays(z, shape)
     normal = special.ndtr(z)

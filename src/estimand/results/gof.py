@@ -35,6 +35,7 @@ Solver = Callable[[Problem, Family], FamilySolution]
 # Simulated data sets need no more informative rows than this, and never have more rows than the second.
 _ENOUGH_ROWS = 2000
 _MOST_ROWS = 50_000
+_QUICK_ROWS_PER_PARAMETER = 150
 
 
 def testable(solution: FamilySolution, solver: Solver = solve) -> FamilySolution:
@@ -64,13 +65,19 @@ def observed_misfit(solution: FamilySolution, recorded: Lattice | None = None) -
     return Misfit(solution.dist, bins.take(counts > 0), lattice)
 
 
-def null_design(solution: FamilySolution) -> Source:
-    """For simulating a test statistic, whose distribution settles once the data sets are large."""
+def null_design(solution: FamilySolution, is_quick: bool = False) -> Source:
+    """For simulating a test statistic, whose distribution settles once the data sets are large.
+
+    A quick test has too few data sets to see the last of that, unless it comes from ties that the fit ignores.
+    """
     sample = solution.problem.sample
     rows = sample.pilot
     informative = rows.frequencies[np.isfinite(rows.high - rows.x)].sum() / rows.frequencies.sum()
-    size = max(round(min(size_of(sample), _ENOUGH_ROWS / (informative or 1.0), _MOST_ROWS)), 1)
-    return simulation(solution, size, None if solution.problem.lattice else apparent_lattice(sample))
+    recorded, enough = None if solution.problem.lattice else apparent_lattice(sample), _ENOUGH_ROWS
+    if is_quick and not recorded:
+        enough = min(enough, _QUICK_ROWS_PER_PARAMETER * max(len(solution.problem.model.holes), 2))
+    size = max(round(min(size_of(sample), enough / (informative or 1.0), _MOST_ROWS)), 1)
+    return simulation(solution, size, recorded)
 
 
 def _distance(solution: FamilySolution, misfit: Misfit) -> float:
@@ -110,7 +117,8 @@ def trial(
     solver: Solver = solve,
     refit: Callable[[Rows], Refits] | None = None,
 ) -> Trial:
-    """Run it with floating-point warnings silenced. `first` is the height of the first stack of data sets.
+    """Run it with floating-point warnings silenced. A quick test, which may stop early, gives the height of its
+    `first` stack of data sets.
 
     An estimator other than the likelihood's gives its own `solver`, and its `refit` of a stack.
     """
@@ -120,7 +128,7 @@ def trial(
     name, measure, power = choices[statistic or next(iter(choices))]
     solution = testable(whole, solver)
     problem, misfit = solution.problem, observed_misfit(solution)
-    design, refit = null_design(solution), refit or Refitter.like(solution)
+    design, refit = null_design(solution, first is not None), refit or Refitter.like(solution)
 
     def nulls() -> Iterator[Array]:
         for rows in stacks(design, replicates, rng, "goodness of fit", first=first):
