@@ -116,7 +116,11 @@ class SkewNormal(Family):
         return both_tails(_log_standard_cdf(flip * z, flip * self.shape), is_upper)
 
     def rough_quantile(self, log_odds: Array) -> Array:
-        return self.mean + self.sd * np.sign(log_odds) * (np.sqrt(2 * np.abs(log_odds) + 2.5) - 2.5**0.5)
+        """Far enough into the long tail, it is a HalfNormal's."""
+        side = np.sign(self.shape)
+        folded = -special.ndtri_exp(special.log_expit(-side * log_odds) - LOG_2)
+        bell = self.mean + self.sd * np.sign(log_odds) * (np.sqrt(2 * np.abs(log_odds) + 2.5) - 2.5**0.5)
+        return np.where(np.abs(self.shape) * folded > 1, self.loc + self.scale * side * folded, bell)
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         half, full = np.abs(rng.standard_normal(size)), rng.standard_normal(size)

@@ -21,6 +21,8 @@ from estimand.results.surface import Surface
 
 # Slices run between these distances from the limit, with the parameter that leads there changing by this factor.
 _NEAREST, _FURTHEST, _FACTOR = 1e-5, 30.0, 1.35
+# The first look is at every so many slices.
+_STRIDE = 3
 # As shares of the gap between slices: the error in where they leave the region, and in the place of a maximum.
 _END_TOLERANCE, _PLACE_TOLERANCE = 1e-7, 5e-2
 
@@ -101,16 +103,19 @@ class LimitSlices:
         if nearest is None or not means_the_same(quantity, limit, nearest.dist(nearest.point)):
             return -np.inf
 
+        @cache
         def promise(index: int) -> float:
             surface, left = self._surface(self._grid[index]), self._excess(self._grid[index])
-            return np.nan_to_num(quantity(surface.dist(surface.point)) + np.sqrt(2 * left) * surface.stderr(quantity))
+            value, slopes, _ = surface.differences(quantity, surface.point)
+            return np.nan_to_num(value + np.sqrt(2 * left) * np.linalg.norm(surface.axes @ slopes))
 
         @cache
         def on_slice(place: float) -> float:
             left = self._excess(place)
             return self._surface(place).furthest(quantity, left, far) if left > -np.inf else -np.inf
 
-        best = max(inside, key=promise)
+        rough = max([*inside[::_STRIDE], inside[-1]], key=promise)
+        best = max((index for index in inside if abs(index - rough) < _STRIDE), key=promise)
         if best == 0:  # beyond it there is only the limit, which has its own search
             return on_slice(self._grid[0])
         unseen = UNSEEN_STDERRS * self._surface(self._grid[best]).stderr(quantity)
