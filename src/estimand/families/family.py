@@ -257,7 +257,7 @@ class Family(Fittable):
         low, high = self._bounds()
         log_cdf, log_sf = self._tails(x)
         under, over = self._is_under(x, low), x >= high
-        if type(under) is np.ndarray and np.shape(log_cdf) == under.shape and not (under.any() or np.any(over)):
+        if type(under) is np.ndarray and np.shape(log_cdf) == under.shape and not np.count_nonzero(under | over):
             return log_cdf, log_sf
         return where(under, -np.inf, where(over, 0.0, log_cdf)), where(under, 0.0, where(over, -np.inf, log_sf))
 

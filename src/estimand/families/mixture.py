@@ -28,6 +28,8 @@ from estimand.numerics.types import Array, Value
 
 # More quantiles than this start from a table. Beyond these log odds, a share is too near 0 or 1 to pass to a component.
 _FEW_QUANTILES, _BRACKETED = 20, 25.0
+# The largest share of a component that is taken for a tail of the mixture.
+_MOST_OF_A_TAIL = 0.9
 
 MOST_COMPONENTS = 200
 
@@ -316,6 +318,17 @@ class Mixture(BaseMixture, Family):
         )
         return np.fmax(low, functools.reduce(np.minimum, below)), np.fmin(high, functools.reduce(np.maximum, above))
 
+    def _quantile_by_one(self, log_odds: Array) -> Value:
+        """A tail is mostly the component's that reaches furthest with all of it. If none is so heavy, they average."""
+        side, tail = np.where(log_odds > 0, 1.0, -1.0), np.maximum(1 / (1 + np.exp(np.abs(log_odds))), 1e-15)
+        furthest, mean = -np.inf, 0.0
+        for weight, part in zip(self.weights, self.components, strict=True):
+            is_enough = tail < _MOST_OF_A_TAIL * weight
+            own = np.where(is_enough, tail / weight, tail)
+            x = part._quantile(np.where(side > 0, 1 - own, own))
+            furthest, mean = np.fmax(furthest, np.where(is_enough, side * x, -np.inf)), mean + weight * x
+        return np.where(furthest > -np.inf, side * furthest, mean)
+
     def rough_quantile(self, log_odds: Array) -> Value:
         if self.period:
             grid = np.linspace(0, self.period, 513)
@@ -324,8 +337,7 @@ class Mixture(BaseMixture, Family):
             masses = np.cumsum(np.exp(self._logpdf((grid[1:] + grid[:-1]) / 2)) + 1e-300)
             return np.interp(masses[-1] / (1 + np.exp(-log_odds)), np.append(0.0, masses), grid)
         if np.size(log_odds) < _FEW_QUANTILES or self.batch_shape:
-            shares = np.clip(1 / (1 + np.exp(-log_odds)), 1e-300, 1 - 1e-15)
-            return sum(w * part._quantile(shares) for w, part in zip(self.weights, self.components, strict=True))
+            return self._quantile_by_one(log_odds)
         shares = 1 / (1 + np.exp(-np.linspace(-12, 12, 100)))
         grid = np.unique([part._quantile(shares) for part in self.components])
         return np.interp(log_odds, np.clip(np.subtract(*self.log_tails(grid)), -1e3, 1e3), grid)

@@ -13,6 +13,9 @@ _SIGN_BIT = np.int64(np.iinfo(np.int64).min)
 _NEWTON_ONLY = 12
 # One more of Newton's steps from a value this small reaches full precision.
 _SOLVED = 1e-9
+_LONGEST_LOG_STEP = 30.0
+# The greatest itself has no spacing.
+_LAST_FLOAT = np.nextafter(np.finfo(float).max, 0.0)
 # A stride that doubles stops short of overflow.
 _LONGEST_STRIDE = 1e300
 
@@ -41,6 +44,9 @@ def solve_increasing(
         value, slope = function(here, active)
         is_below, size, newton = value < 0, np.abs(value), here - value / slope
         low, high = np.where(is_below, here, low), np.where(is_below, high, here)
+        if np.count_nonzero(passes_zero := (newton < 0) & (low == 0)):
+            # The same step in the logarithm stays positive, where a bisection would go halfway to the least float.
+            newton = np.where(passes_zero, here * np.exp(np.maximum(newton / here - 1, -_LONGEST_LOG_STEP)), newton)
         may_try = size < (_FAR if iteration < _NEWTON_ONLY or iteration % 2 == 0 else 0.0)
         usable = (newton >= low) & (newton <= high) & np.isfinite(slope) & np.isfinite(newton) & may_try
         following = x[active] = _else_midway(usable, newton, low, high)
@@ -48,6 +54,9 @@ def solve_increasing(
         if not (count := np.count_nonzero(is_open)):
             break
         here = following
+        if iteration == _NEWTON_ONLY:
+            # A root that is still not bracketed may lie beyond the floats, which one look at the last of them shows.
+            here = np.where(high == np.inf, _LAST_FLOAT, np.where(low == -np.inf, -_LAST_FLOAT, here))
         if count < len(active):
             active, here, low, high = active[is_open], here[is_open], low[is_open], high[is_open]
     return x

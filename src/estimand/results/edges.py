@@ -1,7 +1,7 @@
 """Profile intervals where some estimates sit on an edge or a kink, so that the likelihood is not quadratic."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -67,12 +67,17 @@ def weight_at_edges(solution: FamilySolution) -> float | None:
     return float(max(means)) if means else None
 
 
+@lru_cache(maxsize=2)
+def _standard_errors(edges: int) -> tuple[Array, Array]:
+    """Draws of a regular parameter's error, and of each edge's."""
+    rng = own_rng()
+    return rng.standard_normal(_SIMULATED_CUTOFFS), rng.exponential(size=(edges, _SIMULATED_CUTOFFS))
+
+
 def _signed_falls(changes: Array, stderr: float) -> Array:
     """Simulated falls in the log-likelihood at a quantity's true value, positive where that is above the estimate."""
-    rng = own_rng()
-    errors = stderr * rng.standard_normal(_SIMULATED_CUTOFFS) + changes @ rng.exponential(
-        size=(changes.size, _SIMULATED_CUTOFFS)
-    )
+    regular, edged = _standard_errors(changes.size)
+    errors = stderr * regular + changes @ edged
     # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
     strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))
     by_edge = np.abs(errors) / strongest - (stderr / strongest) ** 2 / 2
@@ -93,6 +98,7 @@ class Corners:
             solution.pinned
         )
         self._problem = solution.trusted.objective.problem
+        self._crossings: dict[tuple[Hashable, ...], float] = {}
 
     def _peak(self, pinned: Mapping[str, Value]) -> Solution[Likelihood]:
         return climb(Likelihood(self._problem, pinned), self._solution.dist, finish="never")
@@ -106,6 +112,11 @@ class Corners:
 
     def _crossing(self, pinned: Mapping[str, Value], name: str, floor: float, side: int) -> float:
         """How far one pinned parameter can go before the profile likelihood falls to `floor`."""
+        if (key := (*pinned.items(), name, floor, side)) not in self._crossings:
+            self._crossings[key] = self._search_crossing(pinned, name, floor, side)
+        return self._crossings[key]
+
+    def _search_crossing(self, pinned: Mapping[str, Value], name: str, floor: float, side: int) -> float:
         start, problem = pinned[name], self._problem
         allowed = problem.allowed(name)
         bound = allowed.high if side > 0 else allowed.low
@@ -156,7 +167,8 @@ class Corners:
         one_edge = edge_fall(level, self._problem.n, len(self._problem.model.holes))
         if changes.size == 1 and not stderr > _EDGE_ALONE * abs(changes[0]):
             return one_edge
-        return float(np.quantile(np.abs(_signed_falls(changes, stderr)), level) * one_edge / -np.log1p(-level))
+        falls, rank = np.abs(_signed_falls(changes, stderr)), int(level * _SIMULATED_CUTOFFS)
+        return float(np.partition(falls, rank)[rank] * one_edge / -np.log1p(-level))
 
     def two_sided_level(self, quantity: Quantity, level: float, side: Side, stderr: float) -> float:
         """At which an end of the interval misses on this side as often as a one-sided bound should."""
