@@ -16,7 +16,7 @@ _LEFT = 1e-7
 # Newton's step needs no safeguard within this share of the reach, and this decrement for each observation.
 _SAFE_STEP, _SAFE_DECREMENT = 0.2, 0.02
 # What is left to gain may be understated by this factor.
-_UNDERSTATED = 10.0
+UNDERSTATED = 10.0
 # An accelerated step that has been cut to this share gives way to plain EM.
 _SHORTEST_STEP = 0.01
 # Within this many tolerances of the top, a gain that stops growing is enough.
@@ -116,7 +116,7 @@ class Climbers:
 
     def can_reach(self, to_beat: float) -> Array:
         """For each, whether it could reach this value."""
-        return self.values + _UNDERSTATED * self.left > to_beat
+        return self.values + UNDERSTATED * self.left > to_beat
 
     def cycle(self, tolerance: float) -> bool:
         """Advance those with more than `tolerance` left to gain, and say whether there were any."""

@@ -17,7 +17,7 @@ from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.multivariate.columns import ByColumn, Independent
 from estimand.methods.columns.reading import about_piles, by_kind, read_columns
 from estimand.methods.mixture.rounded import can_round, ready_for, rounded_if_needed, rounded_losers
-from estimand.methods.mixture.search import Bar, MixtureOptions
+from estimand.methods.mixture.search import MixtureOptions
 from estimand.methods.mixture.univariate.result import MixtureFit, fit_univariate
 from estimand.numerics.types import Seed
 from estimand.progress import progress
@@ -86,11 +86,11 @@ def fit_mixture(
     return fit_with(*_for_column(read_sample(data, weights, truncated, resolution, held)))
 
 
-def fit_candidate(model: Mixture, sample: Sample, bar: Bar | None = None) -> MixtureFit:
+def fit_candidate(model: Mixture, sample: Sample, to_reach: float = -np.inf) -> MixtureFit:
     """The fit of one column for a ranking of several models."""
     if isinstance(model.k, tuple):
         return fit_mixture(model, sample)
-    return fit_univariate(model, sample, MixtureOptions(is_candidate=True, bar=bar))
+    return fit_univariate(model, sample, MixtureOptions(is_candidate=True, to_reach=to_reach))
 
 
 def _for_column(sample: Sample) -> tuple[_Work, _Work]:

@@ -169,17 +169,11 @@ class Multistart:
         return bool(sizes.min() < _HEAVY * sizes.sum())
 
     def run(
-        self,
-        starts: int | None = None,
-        costly: bool = False,
-        may_give_up: bool = False,
-        guesses: Sequence[Array] = (),
-        review: Callable[[list[EMSolution]], None] = lambda found: None,
+        self, starts: int | None = None, costly: bool = False, may_give_up: bool = False, guesses: Sequence[Array] = ()
     ) -> list[EMSolution]:
         """The distinct optima that are worth finishing, best first. `costly` steps get fewer starts by default.
 
-        With `may_give_up`, it leaves the moves to a search on more rows if it `is_doubtful`. `review` sees the climbs
-        after each wave that does not end the search, and may stop it with an error.
+        With `may_give_up`, it leaves the moves to a search on more rows if it `is_doubtful`.
         """
         k, cloud = self._space.k, self._cloud
         if k == 1:
@@ -192,12 +186,10 @@ class Multistart:
         self._wave(first, varied=False, stages=1 + costly if second else len(_SURVIVORS), carried=known)
         is_plain = starts is None and self._is_plain()
         if not is_plain or self._has_light_component():
-            review(self._found)
             is_unanimous = starts is None and self._is_unanimous(first)
             if second and not (is_plain or is_unanimous):
                 carried, self._found = self._found, []
                 self._wave(second, varied=True, carried=carried)
-                review(self._found)
             if not self._found:
                 self._wave(_RETRY * (first + second), varied=True)
             if not self._found:

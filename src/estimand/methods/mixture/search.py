@@ -19,13 +19,6 @@ MOST_FINISHED = 3
 LIMIT_SLACK, REAL_GAIN = 1e-3, 1e-2
 
 
-class Bar(NamedTuple):
-    """The log-likelihoods below which a candidate's search is given up: `early`, and once its moves are `done`."""
-
-    early: float
-    done: float
-
-
 class OutclassedError(NoEstimateError):
     """A candidate cannot come near a simpler one."""
 
@@ -45,7 +38,8 @@ class MixtureOptions(NamedTuple):
     is_candidate: bool = False
     # A mixture that a survey found. It races with the starts, and for a brief fit it is the only one.
     guess: Any = None
-    bar: Bar | None = None
+    # A candidate whose search ends below this log-likelihood is outclassed, and is not finished.
+    to_reach: float = -np.inf
 
 
 class _FewerComponents(LimitNote):

@@ -119,7 +119,7 @@ class _Contests:
     def _enter_own(self, are_counts: bool, index: int, own: _Own | None = None) -> _Own:
         contest, sample, models = own = own or self._mixed[index]
         contest.rivals += [
-            Rival(entry.score, len(family.holes), entry.loglik, entry.dist)
+            Rival(family, len(family.holes), entry.score, entry.loglik, entry.dist)
             for entry in self._entries[index]
             if (family := self._families[entry.name]).support.whole == are_counts
         ]

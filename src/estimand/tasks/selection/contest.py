@@ -19,7 +19,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.fit import fit_candidate
-from estimand.methods.mixture.search import Bar, OutclassedError
+from estimand.methods.mixture.search import OutclassedError
 from estimand.model.holes import count_params
 from estimand.model.support import edge_penalty, estimated_edges, has_mass_at_zero
 from estimand.numerics.types import Seed
@@ -29,11 +29,9 @@ from estimand.results.ranking import Entry, Ranking
 from estimand.results.rounding import needed_resolution, zeros_are_exact
 from estimand.results.verdict import PLAUSIBLE
 from estimand.tasks.selection.candidates import NO_MASS, anchored_uniform, doubtful_feature
-from estimand.tasks.selection.headroom import headroom
+from estimand.tasks.selection.headroom import has_zeros_enough, headroom
 
 NOT_CLEARLY = "does not clearly beat every simpler family; name it in candidates to rank it"
-# In log-likelihood, more than a mixture gains when the optimum of its search is finished on the sample itself.
-_FINISHING_GAIN = 2.0
 
 
 def size_of(model: Distribution, dist: Distribution) -> int:
@@ -54,8 +52,9 @@ def score_of(criterion: str, n: float, n_params: int, loglik: float) -> float:
 class Rival(NamedTuple):
     """A model that has been fitted and scored."""
 
-    score: float
+    model: Distribution
     n_params: int
+    score: float
     loglik: float
     dist: Callable[[], Any]
 
@@ -73,7 +72,7 @@ class Contest:
         self._reserves: dict[str, tuple[Any, Sample]] = {}
         # What a default mixture must come near to be fitted. Models that were fitted elsewhere may be added.
         self.rivals: list[Rival] = []
-        self._headrooms: dict[Rival, float] = {}
+        self._headrooms: dict[float, float] = {}
 
     def allow_for_rounding(self, models: Sequence[Distribution]) -> None:
         """Take the values as rounded from here on, if they plainly were and some of these models need that."""
@@ -87,7 +86,7 @@ class Contest:
         try:
             if self._needs_mass and not has_mass_at_zero(model):
                 raise NoEstimateError(NO_MASS)
-            found = self._fit(model, sample, self._bar(model, sample))
+            found = self._fit(model, sample, self._to_reach(model, sample))
             if is_discrete(model):
                 self._resolution = 1.0
             self.check_not_spike(found.dist, sample)
@@ -96,24 +95,29 @@ class Contest:
                 raise NoEstimateError(f"{feature} {NOT_CLEARLY}")
             self._entries.append(Entry(name, found, score := self._score(found, sample)))
             if self._by_default and self._criterion != "cv":
-                self.rivals.append(Rival(score, found.n_params, found.loglik, lambda: found.dist))
+                self.rivals.append(Rival(model, found.n_params, score, found.loglik, lambda: found.dist))
         except (DataError, EstimationError) as error:
             self._errors[name] = error
 
-    def _bar(self, model: Distribution, sample: Sample) -> Bar | None:
-        """For a default mixture, whose search is costly. It is not begun if the best simpler fit leaves too little."""
-        if not (self._by_default and isinstance(model, Mixture)) or model.is_zero_inflated:
-            return None
+    def _to_reach(self, model: Distribution, sample: Sample) -> float:
+        """The log-likelihood that makes a default mixture plausible. One that cannot win is spared its search."""
+        if not (self._by_default and isinstance(model, Mixture)) or sample.rows is None:
+            return -np.inf
         size = count_params(model, 1)
-        rival = min((own for own in self.rivals if own.n_params < size), key=lambda own: own.score, default=None)
-        if rival is None or sample.rows is None:
-            return None
-        if rival not in self._headrooms:
-            self._headrooms[rival] = headroom(rival.dist(), sample)
-        room, to_win = self._headrooms[rival], (score_of(self._criterion, sample.extent.n, size, 0.0) - rival.score) / 2
-        if rival.loglik + room < to_win:
+        if not (simpler := [own for own in self.rivals if own.n_params < size]):
+            return -np.inf
+        rival = min(simpler, key=lambda own: own.score)
+        to_win = (score_of(self._criterion, sample.extent.n, size, 0.0) - rival.score) / 2
+        if model.is_zero_inflated:
+            bases = (own.dist() for own in simpler if own.model == model.components[1])
+            is_outclassed = any(has_zeros_enough(base, sample.rows) for base in bases)
+        else:
+            if rival.score not in self._headrooms:
+                self._headrooms[rival.score] = headroom(rival.dist(), sample)
+            is_outclassed = rival.loglik + self._headrooms[rival.score] < to_win
+        if is_outclassed:
             raise OutclassedError
-        return Bar(to_win - room, to_win - PLAUSIBLE / 2 - _FINISHING_GAIN)
+        return to_win - PLAUSIBLE / 2
 
     def entries(self, others: Iterable[tuple[int, float]] = ()) -> list[Entry]:
         """The fits to rank. `others` has the size and the score of each family that was fitted elsewhere."""
@@ -142,9 +146,9 @@ class Contest:
                 return Entry(entry.name, held, score)
         return entry
 
-    def _fit(self, model: Distribution, sample: Sample, bar: Bar | None = None) -> Any:
+    def _fit(self, model: Distribution, sample: Sample, to_reach: float = -np.inf) -> Any:
         if isinstance(model, Mixture):
-            return fit_candidate(model, sample, bar)
+            return fit_candidate(model, sample, to_reach)
         if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Nonparametric)):
             return fit_model(model, sample)
         if not isinstance(model, Family):

@@ -14,7 +14,10 @@ from estimand.methods.mixture.scan_statistic import windows
 from estimand.numerics.types import Array
 from estimand.results.misfit import row_tails
 
-_WAVES = np.pi * np.arange(1, 7)[:, None]
+# The waves span so many sds on each side. The ridge is for fewer distinct values than waves.
+_WAVES, _REACH, _RIDGE = np.pi / 2 * np.arange(9)[:, None], 3.0, 1e-10
+# The two gains overlap, and a mixture may find more than their sum. benchmarks/accuracy/headroom.py tries these.
+_COUNTED_TWICE, _ALLOWANCE = 1.5, 1.25
 # Fewer rows make no peak, unless they are the most extreme.
 _FEWEST_ROWS = 4
 # A range of less hazard than this is a point.
@@ -40,22 +43,35 @@ def _observed_and_expected(low: Array, high: Array, rows: Rows) -> tuple[Array, 
     return observed, spent + knots * (running[2, -1] - gone)
 
 
-def headroom(dist: Family, sample: Sample) -> float:
-    """A generous estimate, which adds up a smooth misfit, the fullest run of values and half of the emptiest.
+def _smooth_gain(observed: Array, expected: Array) -> float:
+    """Of a rate that is a sum of waves in the normal score, so that the tails count as much as the middle."""
+    places, due = (expected[1:] + expected[:-1]) / (2 * expected[-1]), np.diff(expected)
+    reach = min(-special.ndtri(0.5 / max(expected[-1], 2.0)), _REACH)
+    waves = np.cos(_WAVES * (special.ndtri(places).clip(-reach, reach) / _REACH + 1))
+    slopes = waves @ (np.diff(observed) - due)
+    return slopes @ np.linalg.solve(waves * due @ waves.T + _RIDGE * expected[-1] * np.eye(len(waves)), slopes) / 2
 
-    It is infinite for rows that it cannot judge.
-    """
+
+def _peak_gain(observed: Array, expected: Array) -> float:
+    """Of a higher rate in one run of values."""
+    first, last = windows(len(observed))
+    seen, due = observed[last] - observed[first], expected[last] - expected[first]
+    is_peak = (seen > due) & (due > 0) & ((seen >= _FEWEST_ROWS) | (first == 0) | (last == len(observed) - 1))
+    return special.kl_div(seen[is_peak], due[is_peak]).max(initial=0.0)
+
+
+def headroom(dist: Family, sample: Sample) -> float:
+    """A generous estimate, and no bound. It is infinite for rows that it cannot judge."""
     rows = sample.rows
-    if rows is None or rows.held or rows.has_row_windows or dist.circular or dist.has_mass_at_infinity:
+    if rows is None or rows.held or rows.has_row_windows or dist.circular:
         return np.inf
     below, above = row_tails(dist, rows, COUNTS if dist.support.whole else sample.lattice)
     if (counts := _observed_and_expected(-below[1], -above[1], rows)) is None or len(counts[0]) <= _FEWEST_ROWS:
         return np.inf
-    observed, expected = counts
-    places = (expected[1:] + expected[:-1]) / (2 * expected[-1])
-    smooth = np.square(np.cos(_WAVES * places) @ np.diff(observed - expected)).sum() / expected[-1]
-    first, last = windows(len(observed))
-    seen, due = observed[last] - observed[first], expected[last] - expected[first]
-    gains = np.where(due > 0, special.kl_div(seen, due), 0.0)
-    is_peak = (seen > due) & ((seen >= _FEWEST_ROWS) | (first == 0) | (last == len(observed) - 1))
-    return float(smooth + gains.max(initial=0.0, where=is_peak) + gains.max(initial=0.0, where=seen < due) / 2)
+    return _ALLOWANCE * (_smooth_gain(*counts) + _peak_gain(*counts) - _COUNTED_TWICE)
+
+
+def has_zeros_enough(dist: Family, rows: Rows) -> bool:
+    """Whether a fit to counts expects as many zeros as there are, so that the best share of extra ones is none."""
+    weights = rows.frequencies
+    return rows.window is None and bool(dist.pdf(0) * weights.sum() >= weights @ (rows.x == 0))

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.engine.checks import check_support
 from estimand.engine.climb import climb
-from estimand.engine.em import EMSolution, finish_by_em
+from estimand.engine.em import UNDERSTATED, EMSolution, finish_by_em
 from estimand.engine.kinks import search_irregular
 from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
 from estimand.engine.search import height
@@ -30,7 +30,6 @@ from estimand.methods.mixture.search import (
     LIMIT_SLACK,
     MOST_FINISHED,
     REAL_GAIN,
-    Bar,
     MixtureOptions,
     MixtureSearch,
     MixtureSolution,
@@ -59,8 +58,8 @@ _MOST_OUTLYING_ROWS, _FEWEST_VALUES = 2.5, 10
 _REDUNDANT = 1e-3
 # A climb with such a component ends once so many steps have gained less than this.
 _LEVEL_STEPS, _SAME_HEIGHT = 3, 1e-6
-# A search is given up only if it would fall short with this many times what its climbs seem to have left to gain.
-_UNDERSTATED = 3.0
+# In log-likelihood, more than an optimum of the searched rows gains by moving to that of the sample.
+_FINISHING_GAIN = 2.0
 
 
 class UnivariateSolution(MixtureSolution, FamilySolution):
@@ -163,15 +162,12 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         places = [excess._replace(rows=np.flatnonzero((x >= e[0]) & (x <= e[-1]))) for excess, e in found]
         return View(self._space, self._cloud, places)
 
-    def _give_up_below(self, least: float, climbs: list[EMSolution]) -> None:
-        """The best of the climbs is first. Its height on the sample itself may differ from that on the searched rows."""
-        if not climbs or least == -np.inf:
-            return
-        best = climbs[0]
-        to_come = max(own.value + _UNDERSTATED * own.left for own in climbs) - best.value
-        member = self._space.likelihood.member(best.point)
-        if -np.inf < log_likelihood(member, self._sample.gathered(), self._problem.lattice) + to_come < least:
-            raise OutclassedError
+    def _most_from(self, optima: list[EMSolution]) -> float:
+        """What finishing these may reach on the sample itself, of which the searched rows are only a likeness."""
+        best, rows = optima[0], self._sample.gathered()
+        so_far = log_likelihood(self._space.likelihood.member(best.point), rows, self._problem.lattice)
+        to_come = max(own.value + UNDERSTATED * own.left for own in optima) - best.value
+        return so_far + to_come + _FINISHING_GAIN if so_far > -np.inf else np.inf
 
     def _candidates(self) -> list[_Candidate]:
         model, space, options = self._model, self._space, self._options
@@ -185,10 +181,9 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
             return [_Candidate(space.likelihood.member(space.start(np.array([[extra, 1 - extra]]))[0]))]
         if model.k == 1 and not space.edges:
             return [_Candidate(space.likelihood.member(space.start(np.ones((1, 1, len(space.values))))[0]))]
-        bar, search = options.bar or Bar(-np.inf, -np.inf), self._multistart
-        review = partial(self._give_up_below, bar.early)
-        optima = search.run_briefly() if options.is_brief else search.run(options.starts, review=review)
-        self._give_up_below(bar.done, optima)
+        optima = self._multistart.run_briefly() if options.is_brief else self._multistart.run(options.starts)
+        if optima and options.to_reach > -np.inf and self._most_from(optima) < options.to_reach:
+            raise OutclassedError
         return [
             _Candidate(
                 space.likelihood.member(optimum.point),
@@ -293,7 +288,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
         return self._space.values[lone] if is_outlier else None
 
     def _solve_other(self, model: Mixture, options: MixtureOptions) -> UnivariateSolution:
-        return solve_univariate(model, self._sample, options._replace(bar=None))
+        return solve_univariate(model, self._sample, options._replace(to_reach=-np.inf))
 
     def _component_limit(self, peak: Any, to_beat: float) -> UnivariateSolution | None:
         """The mixture with a component replaced by the family that it has run to, if it has."""
