@@ -93,7 +93,7 @@ def test_groups_are_ranked_as_they_are_alone():
 def test_a_mixture_with_one_peak_is_ranked_if_it_clearly_wins():
     rng = RNG(5)
     x = rng.lognormal(4.5, 0.6, 5000)
-    assert "one peak" in es.select(x).skipped["Mixture(Normal, k=2)"]
+    assert "one peak" in es.select(x, criterion="aic").skipped["Mixture(LogNormal, k=2)"]
     ranking = es.select(x * np.where(rng.random(5000) < 0.03, 8, 1))
     assert ranking.names[0] == "Mixture(LogNormal, k=2)"
     assert not set(ranking.names) & set(ranking.skipped)

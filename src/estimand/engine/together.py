@@ -5,6 +5,7 @@ Any group that is out of the ordinary is left out of the answer, for `solve` its
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -14,7 +15,7 @@ from estimand.data.sample import Sample
 from estimand.engine.checks import is_censored_outside, known_bounds, widest_angle
 from estimand.engine.likelihood import Likelihood, Problem, log_likelihood
 from estimand.engine.refit import pick, pick_terms
-from estimand.engine.solve import FEW_ROWS, NEAR_LIMIT, has_formula, slack_for_limit
+from estimand.engine.solve import AT_LIMIT, FEW_ROWS, NEAR_LIMIT, has_formula, slack_for_limit
 from estimand.engine.stacked_points import StackedPoints, over_groups
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
@@ -196,6 +197,7 @@ class _Stack:
         self.terms = problem.stacked_terms(rows, self.summaries)
         self.typical = {name: StackedPoints(values, rows.weights).mean for name, values in rows.held.items()}
         self.likelihood = Likelihood(problem)
+        self._limits = [limit for limit in model.limits if limit.applies_to(model)]
 
     def solve(self) -> list[Solutions]:
         if not self.model.holes:
@@ -275,6 +277,18 @@ class _Stack:
             starts.insert(1, model.filled(starts[0].spelled(model.spelling) | medians))
         return [self.likelihood.points_of(start, len(which)) for start in starts]
 
+    def _distances(self, limits: Sequence[Limit], points: Array, groups: Array) -> Array:
+        """From each point to the nearest of these limits."""
+
+        def nearest(part: Array) -> Array:
+            members = self.likelihood.programs.member(points[part].T[..., None], self._held(groups[part]))
+            return np.ravel(reduce(np.fmin, (limit.distance(members) for limit in limits)))
+
+        found = np.full(len(points), np.nan)
+        for part, own in over_groups(nearest, np.arange(len(points))):
+            found[part] = own
+        return found
+
     def _climb(self, which: Array, starts: Array) -> _Ends:
         likelihood, everyone = self.likelihood, np.zeros((len(self.all), self.likelihood.size))
         bound, evaluate = self.all, self._evaluate
@@ -290,7 +304,11 @@ class _Stack:
             value, gradient, hessian = evaluate(everyone[bound])
             return value[places], gradient[places], hessian[places]
 
-        found = maximise_many(objective, starts, size=float(np.median(self.n)), reach=likelihood.chart.reach)
+        def is_at_limit(points: Array, active: Array) -> Array:
+            return self._distances(self._limits, points, which[active]) < AT_LIMIT
+
+        size, stop = float(np.median(self.n)), is_at_limit if self._limits else None
+        found = maximise_many(objective, starts, size=size, reach=likelihood.chart.reach, stop=stop)
         return _Ends(which, *found)
 
     def _search(self) -> _Ends | None:
@@ -362,20 +380,18 @@ class _Stack:
 
     def _at_limits(self, ends: _Ends, best: Array) -> tuple[list[Solutions], Array]:
         """The groups whose best fit is a limit, and a mask of those that are known to beat every limit."""
-        count, everything = len(self.all), np.arange(len(ends.group))
+        count = len(self.all)
         bar, finished, nearest = np.full(count, np.inf), np.zeros(count, bool), np.full(count, np.inf)
         bar[ends.group[best]], finished[ends.group[best]] = ends.values[best], ends.converged[best]
         known, winner, found = np.ones(count, bool), np.full(count, -1), list[Solutions]()
-        for limit in (own for own in self.model.limits if own.applies_to(self.model)):
-            distance = np.full(len(everything), np.nan)
-            for part, own in over_groups(lambda p: limit.distance(self._member(ends, p)), everything):  # noqa: B023
-                distance[part] = np.ravel(own)
+        for limit in self._limits:
+            distance = self._distances([limit], ends.points, ends.group)
             from_best = np.full(count, np.inf)
             from_best[ends.group[best]] = distance[best]
             nearest = np.fmin(nearest, from_best)
             worth_it = ~(distance >= NEAR_LIMIT) | (~finished | (self.n <= FEW_ROWS))[ends.group]
             near = np.flatnonzero(worth_it & np.isfinite(ends.values))
-            answered = np.zeros(len(everything), bool)
+            answered = np.zeros(len(ends.group), bool)
             for part, target in self._limiting_models(limit, ends, near):
                 for solved in self._solve_limit(limit, target, np.unique(ends.group[part])):
                     groups = solved.which

@@ -13,7 +13,7 @@ from estimand.families.gamma import Gamma
 from estimand.families.glm import GLMForm
 from estimand.families.normal import log_standard_normal
 from estimand.numerics.derivatives import primitive
-from estimand.numerics.expression import where
+from estimand.numerics.expression import Expr, where
 from estimand.numerics.special import polynomial
 from estimand.numerics.tails import both_tails
 from estimand.numerics.types import Array, Value
@@ -56,11 +56,12 @@ class InverseGaussian(Family):
         middle = root * x / self.mean
         z = root * (x / self.mean - 1)
         # In terms of Mills' ratio, neither tail overflows; where the two ratios would cancel, use its slope.
-        offset = root * 3**-0.5
-        by_slope = -root * (_mills_slope(middle - offset) + _mills_slope(middle + offset))
-        above = where(root < 1e-3 * (1 + middle), by_slope, _mills(z) - _mills(middle + root))
         is_upper = z > -0.5
-        tail = where(is_upper, above, _mills(-z) + _mills(middle + root))
+        side = where(is_upper, 1.0, -1.0)
+        tail, cancels = _mills(side * z) - side * _mills(middle + root), is_upper & (root < 1e-3 * (1 + middle))
+        if type(cancels) is Expr or np.count_nonzero(cancels):
+            offset = root * 3**-0.5
+            tail = where(cancels, -root * (_mills_slope(middle - offset) + _mills_slope(middle + offset)), tail)
         return both_tails(log_standard_normal(z) + np.log(tail), is_upper)
 
     def rough_quantile(self, log_odds: Array) -> Array:

@@ -174,17 +174,20 @@ def maximise_many(
     *,
     size: float = 1.0,
     reach: Array | None = None,
+    stop: Callable[[Array, Array], Array] | None = None,
     max_iterations: int = 60,
 ) -> tuple[Array, Array, Array, Array]:
     """Climb a stack of problems in step; `objective(points, which)` evaluates those numbered `which`.
 
-    Returns the points, values and Hessians, and which converged. `maximise` can diagnose the others.
+    `stop(points, which)` marks those that are to go no further. Returns the points, values and Hessians, and which
+    converged. `maximise` can diagnose the others.
     """
     count = len(starts)
     points, active = starts.copy(), np.arange(count)
     values, gradients, hessians = first = objective(points, active)
     active = active[_finite(first)]
     converged, lengths, volumes = np.zeros(count, bool), np.ones(count), np.full(count, np.nan)
+    level_steps = np.zeros(count, int)
     for _ in range(max_iterations):
         if not active.size:
             break
@@ -193,7 +196,9 @@ def maximise_many(
         volume = curvatures.prod(-1) * np.abs(np.diagonal(hessians[active], axis1=1, axis2=2)).prod(-1)
         settled = np.abs(volume / volumes[active] - 1) < 2 * _SETTLED
         volumes[active] = volume
-        done = (decrements <= TOLERANCE * min(size, 1.0)) & (curvatures[:, 0] > _SINGULAR) & settled
+        is_level = decrements <= TOLERANCE * min(size, 1.0)
+        level_steps[active] = (level_steps[active] + 1) * is_level
+        done = is_level & (curvatures[:, 0] > _SINGULAR) & settled
         finished = active[done]
         points[finished] += steps[done]
         values[finished] += decrements[done] / 2
@@ -214,7 +219,9 @@ def maximise_many(
         values[moved], gradients[moved], hessians[moved] = (part[better] for part in candidate)
         lengths[active] = np.where(better, 1.0, 0.3 * lengths[active])
         volumes[active[~better]] = np.nan
-        active = active[lengths[active] > _GIVEN_UP_STEP]
+        active = active[(lengths[active] > _GIVEN_UP_STEP) & (level_steps[active] <= _PATIENCE)]
+        if stop is not None and active.size:
+            active = active[~stop(points[active], active)]
     return points, values, hessians, converged
 
 
