@@ -162,9 +162,14 @@ def test_a_fit_beside_a_pole_joins_the_means_at_the_two_x(y, offset):
 
 
 @pytest.mark.parametrize("y", BESIDE_A_POLE)
-def test_a_fit_that_rounding_puts_on_a_pole_is_refused(y):
-    with pytest.raises(es.EstimationError, match="found no minimum"):
-        es.fit_curve("michaelis-menten", 1e9 + np.array([1, 1, 1, 2]), y)
+def test_a_fit_that_rounding_may_put_on_a_pole_is_right_or_refused(y):
+    """Which of the two depends on the processor's rounding."""
+    try:
+        fit = es.fit_curve("michaelis-menten", 1e9 + np.array([1, 1, 1, 2]), y)
+    except es.EstimationError as error:
+        assert "found no minimum" in str(error)
+    else:
+        assert [fit.rss, np.square(fit.residuals()).sum()] == pytest.approx([3 * np.var(y[:3])] * 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("option", ["start", "held"])

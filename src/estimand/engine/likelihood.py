@@ -17,7 +17,6 @@ from estimand.data.sketch import COARSE_ERROR_RATIO, UNFOCUSED, Focus, counted
 from estimand.engine.cells import Summand, above_zero, by_density, by_tails, is_fine
 from estimand.engine.programs import log_probability, programs_for
 from estimand.families.constraints import Constraint
-from estimand.families.counts import CountFamily
 from estimand.families.family import Family
 from estimand.model.priors import priors_of
 from estimand.numerics.derivatives import dot
@@ -163,7 +162,7 @@ class Likelihood:
             tails_at = partial(self.programs.smaller_tails.bind, *self.held.values())
             return by_tails(low, high, term.weights, tails_at, lambda point: traced()(point))
         is_one_tail = term.kind is Kind.ABOVE and term.weights.shape == x.shape == (1,)
-        if is_one_tail and isinstance(model, CountFamily) and x[0] == 0:
+        if is_one_tail and model.has_costly_tail_from_zero and x[0] == 0:
             mass = self._traced(term._replace(kind=Kind.EXACT, weights=np.ones(1), all_ones=False))
             return partial(above_zero, mass, term.weights[0], self._traced(term))
         return self._traced(term)

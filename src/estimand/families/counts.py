@@ -35,7 +35,7 @@ class CountFamily(Family):
     """A family on 0, 1, 2, ... that states its mean and variance."""
 
     support = counts
-    _costly = True
+    _costly = has_costly_tail_from_zero = True
 
     def rough_quantile(self, log_odds: Array) -> Array:
         """Wilson and Hilferty's quantile of the Gamma with the same mean and variance."""

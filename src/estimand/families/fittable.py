@@ -29,6 +29,8 @@ class Fittable(Distribution):
     is_mixed: ClassVar[bool] = False
     # Whether it is another family cut to a given range, at whose ends the density jumps.
     is_cut: ClassVar[bool] = False
+    # Whether it is on 0, 1, 2, ... with tails that cost more than masses, so that P(X > 0) is best had from P(X = 0).
+    has_costly_tail_from_zero: ClassVar[bool] = False
     limits: ClassVar[tuple[Limit, ...]] = ()
     # The families that this one becomes at an ordinary value of a parameter.
     special_cases: ClassVar[tuple[type["Family"], ...]] = ()

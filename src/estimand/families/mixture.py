@@ -321,7 +321,8 @@ class Mixture(BaseMixture, Family):
     def _quantile_by_one(self, log_odds: Array) -> Value:
         """A tail is mostly the component's that reaches furthest with all of it. If none is so heavy, they average."""
         side, tail = np.where(log_odds > 0, 1.0, -1.0), np.maximum(1 / (1 + np.exp(np.abs(log_odds))), 1e-15)
-        furthest, mean = -np.inf, 0.0
+        furthest: Value = -np.inf
+        mean = 0.0
         for weight, part in zip(self.weights, self.components, strict=True):
             is_enough = tail < _MOST_OF_A_TAIL * weight
             own = np.where(is_enough, tail / weight, tail)

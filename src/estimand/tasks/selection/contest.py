@@ -94,7 +94,8 @@ class Contest:
                 self._reserves[name] = found, sample
                 raise NoEstimateError(f"{feature} {NOT_CLEARLY}")
             self._entries.append(Entry(name, found, score := self._score(found, sample)))
-            if self._by_default and self._criterion != "cv":
+            # Where a mixture of densities fits, it matters how the other numbers of components compare.
+            if self._by_default and self._criterion != "cv" and (is_discrete(model) or not isinstance(model, Mixture)):
                 self.rivals.append(Rival(model, found.n_params, score, found.loglik, lambda: found.dist))
         except (DataError, EstimationError) as error:
             self._errors[name] = error

@@ -60,6 +60,7 @@ def _peak_gain(observed: Array, expected: Array) -> float:
     return special.kl_div(seen[is_peak], due[is_peak]).max(initial=0.0)
 
 
+@np.errstate(all="ignore")
 def headroom(dist: Family, sample: Sample) -> float:
     """A generous estimate, and no bound. It is infinite for rows that it cannot judge."""
     rows = sample.rows
