@@ -64,8 +64,8 @@ def bench_gaussian():
 
 
 def bench_sizes():
-    """On the longer tables the peer has its default tolerance, so it stops long before it converges."""
-    for n, width, tol in ((10**4, 1, 1e-5), (1000, 3, 1e-5), (30_000, 4, 1e-3), (30_000, 16, 1e-3)):
+    """On the larger tables the peer has its default tolerance, so it stops long before it converges."""
+    for n, width, tol in (10**4, 1, 1e-5), (1000, 3, 1e-5), (30_000, 4, 1e-3), (30_000, 16, 1e-3), (3000, 16, 1e-3):
         x = clusters(width, 4, 4 + width // 8).sample(sized(n), rng)
         model = es.Mixture(es.MultivariateNormal() if width > 1 else es.Normal(), k=range(1, 8))
         each = [GaussianMixture(k, random_state=0, tol=tol, max_iter=2000) for k in model.k]

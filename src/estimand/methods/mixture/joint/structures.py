@@ -29,6 +29,8 @@ MOST_ROTATED = 32
 _SURVEYED_ROWS, _MOST_FINALISTS = 3000, 4
 # BIC can rise for this many sizes and then fall, as it does on a grid of clusters.
 _PATIENCE = 3
+# Fewer rows nearly always leave doubt, so every size is fitted anyway.
+_FEWEST_SCREENED = 250
 
 
 def _misses_a_peak(fit: Any, matrix: Matrix, seed: Seed) -> bool:
@@ -114,9 +116,9 @@ def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
 
 
 def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
-    """For a range of k on a long table: the mixture that does best on some of its rows. Otherwise None."""
-    most = min(model.k[-1], _MOST_COMPONENTS)
-    if len(matrix) < 4 * (size := searched_rows(most, matrix.width)):
+    """For a range of k: the mixture that does best in a survey. None if the table is too short for that to help."""
+    if len(matrix) < _FEWEST_SCREENED:
         return None
-    survey = MixtureSurvey(matrix, [Structure.of(model)], most, size, seed)
+    most = min(model.k[-1], _MOST_COMPONENTS)
+    survey = MixtureSurvey(matrix, [Structure.of(model)], most, searched_rows(most, matrix.width), seed)
     return next((own.dist for own in survey.run(patience=1) if own.k in model.k), None)
