@@ -126,7 +126,8 @@ def sampled(side, model, rows, seed):
 
 def bench_samplers():
     seed = rng.integers(99)
-    for model, rows, start in itertools.product(SAMPLED, sizes(200, 100_000), ("cold", "warm")):
+    shapes = [*itertools.product(SAMPLED, sizes(200, 100_000)), ("poisson", sized(3000))]
+    for (model, rows), start in itertools.product(dict.fromkeys(shapes), ("cold", "warm")):
         ours, *peers = (lambda side=side: sampled(side, model, rows, seed)[start] for side in samplers.SIDES)
         same_moments = lambda ours, theirs: np.abs(ours - theirs).max() < 0.2 * theirs[1]
         yield race(f"{model}, {rows:,} rows, {start}", ours, {"nutpie": peers[0], "NumPyro": peers[1]}, same_moments)

@@ -124,6 +124,9 @@ def importance_sampling(
             if found.effective < enough:
                 return None
             is_improving, best = found.efficiency > _IMPROVEMENT * best, max(best, found.efficiency)
+            if size > width and not is_improving and best < least:
+                # The fault is in the coordinates that do not adapt.
+                return None
             if found.efficiency > _EFFICIENT or not is_improving:
                 while found.effective < wanted and found.efficiency > least and found.is_light_tailed:
                     lacking = 1.03 * wanted / found.efficiency - len(found.points)

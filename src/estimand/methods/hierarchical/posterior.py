@@ -32,6 +32,8 @@ _TAIL_DF, _LKJ_SHAPE = 3.0, 2.0
 _ALL_DENSE, _MOST_DENSE = 40, 400
 # The work for each penalised coefficient, in rows.
 _LEVEL_COST = 4
+# The levels' squared skewnesses, in all, below which it costs more to allow for them than not to.
+_LEAST_SKEW = 0.25
 
 
 class Spread(NamedTuple):
@@ -116,16 +118,28 @@ class JointTarget(RegressionTarget):
             first, last = spread.parts[0].start, spread.parts[-1].stop
             precisions, coupling = information.diagonal()[first:last].clip(0.0), information[first:last, :first]
             pulls = scores[first:last] + precisions * point[first:last] + coupling @ point[:first]
-            stages.append(Stage(spread.parts, places, spread.centre, precisions, pulls, coupling))
             # A variance that was fitted as zero starts where the data could just begin to see it.
             seen = [np.sum(own**2) ** -0.25 for own in np.split(precisions, len(sds))]
             sds = np.where(np.isfinite(seen), np.maximum(sds, seen), np.nan)
             start[places[: len(sds)]] = sds * spread.unit
+            thirds = None
             if first >= self._layout.curves.stop:
                 left = 1 / (precisions + np.repeat(np.nan_to_num(sds, nan=1.0) ** -2, len(precisions) // len(sds)))
                 information = information[:first, :first] - coupling.T @ (sparse.diags_array(left) @ coupling)
+                thirds = self._thirds(point, scores, spread.parts, np.sqrt(left))
+            stages.append(Stage(spread.parts, places, spread.centre, precisions, pulls, coupling, thirds))
         size = self._layout.constants.start
         return start, stages[::-1], information[:size, :size].toarray()
+
+    def _thirds(self, point: Array, scores: Array, parts: list[slice], widths: Array) -> Array | None:
+        """The third derivative in each level's coefficient, across its width. No row has two levels, so all move."""
+        bends = []
+        for part, own in zip(parts, np.split(widths, len(parts)), strict=True):
+            moved = np.array([point, point])
+            moved[:, part] += [own, -own]
+            bends.append(self._likelihood(moved, True)[1][:, part].sum(axis=0) - 2 * scores[part])
+        skewness = np.nan_to_num(np.concatenate(bends) * widths, posinf=0.0, neginf=0.0)
+        return skewness / widths**3 if skewness @ skewness > _LEAST_SKEW else None
 
     def _working_cov(self) -> Array:
         """The fit's own would allow for the variances being estimated, which takes far longer."""

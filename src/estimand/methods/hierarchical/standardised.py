@@ -2,7 +2,8 @@
 
 Each coefficient is its approximate posterior mean, given the variances and the coefficients before it, plus its
 approximate posterior sd times the coordinate. Where the data says little that is the non-centred parametrisation, in
-which a funnel is no trouble, and where it says much it is the centred one. The approximation only affects the speed.
+which a funnel is no trouble, and where it says much it is the centred one. Where the likelihood is skewed,
+the coordinate is first bent to match. The approximation only affects the speed.
 """
 
 import functools
@@ -21,6 +22,8 @@ from estimand.numerics.types import Array, Value
 
 # A matrix with no more cells than this is quicker dense.
 _FEW_CELLS = 1 << 16
+# A bend is quadratic within about so many standard deviations. Beyond them its slope settles, within this of 1.
+_BEND_WIDTH, _MOST_TILT = 3.0, 0.7
 
 
 def _dot(first: Sequence[Value], second: Sequence[Value]) -> Value:
@@ -54,26 +57,40 @@ def covariance_factor(sds: Sequence[Value], shares: Sequence[Value], centre: Seq
     return _centred(rows, centre) if any(centre) else rows
 
 
+def _bent(z: Value, skewness: Value) -> tuple[Value, Value]:
+    """Cornish and Fisher's z + skewness * (z^2 + 2) / 6, with straight tails so that it always rises; and its slope."""
+    tilt, radius = skewness * (_BEND_WIDTH / 3), np.sqrt(z * z + _BEND_WIDTH**2)
+    tilt = tilt / np.sqrt(1 + tilt * tilt / _MOST_TILT**2)
+    return z + tilt * (radius + (1 / _BEND_WIDTH - _BEND_WIDTH)), 1 + tilt * z / radius
+
+
 @functools.lru_cache(maxsize=64)
-def _programs(width: int, correlations: int, centre: tuple[float, ...]) -> tuple[Program, Program]:
+def _programs(width: int, correlations: int, centre: tuple[float, ...], is_skewed: bool) -> tuple[Program, Program]:
     """For a level: its coefficients and their log prior with the Jacobian, and the slopes of that plus the scores'."""
     graph = Graph()
     spreads = [graph.input(free=True) for _ in range(width + correlations)]
     pulls, coordinates, scores = ([graph.input(free=True, rows=True) for _ in range(width)] for _ in range(3))
-    precisions = [graph.input(rows=True) for _ in range(width)]
+    precisions, thirds = ([graph.input(rows=True) for _ in range(count)] for count in (width, width * is_skewed))
     units, coefficients, log_prior = list[Value](), [], -width * LOG_SQRT_2PI
     factor = covariance_factor(spreads[:width], spreads[width:], centre)
-    for (*entries, sd), precision, pull, z in zip(factor, precisions, pulls, coordinates, strict=True):
+    for (*entries, sd), precision, pull, z, third in itertools.zip_longest(
+        factor, precisions, pulls, coordinates, thirds
+    ):
         mean, shrinkage = (
             sum(entry * unit for entry, unit in zip(entries, units, strict=True)),
             1 / (1 + precision * (sd * sd)),
         )
-        units.append(unit := sd * shrinkage * (pull - precision * mean if entries else pull) + np.sqrt(shrinkage) * z)
+        stretch = root = np.sqrt(shrinkage)
+        if is_skewed:
+            z, slope = _bent(z, third * (sd * sd * sd) * (root * shrinkage))
+            stretch = root * slope
+        units.append(unit := sd * shrinkage * (pull - precision * mean if entries else pull) + root * z)
         coefficients.append(mean + sd * unit if entries else sd * unit)
-        log_prior = log_prior + 0.5 * (np.log(shrinkage) - unit * unit)
+        log_prior = log_prior + np.log(stretch) - 0.5 * (unit * unit)
     total, inputs = log_prior + sum(map(np.multiply, scores, coefficients)), [*spreads, *pulls, *coordinates]
     slopes = [Differentiator(own)(total) for own in inputs]
-    return Program(precisions, inputs, [log_prior, *coefficients]), Program(precisions, [*inputs, *scores], slopes)
+    known = [*precisions, *thirds]
+    return Program(known, inputs, [log_prior, *coefficients]), Program(known, [*inputs, *scores], slopes)
 
 
 class Stage:
@@ -81,7 +98,7 @@ class Stage:
 
     The likelihood is about Normal in each of them, with these `precisions`. Its slope at zero is `pulls`, less
     `coupling` times the numbers before them. `spreads` are the places of their sds, and then of any correlations.
-    `centre` is as for `covariance_factor`.
+    `centre` is as for `covariance_factor`. `thirds` are the log-likelihood's third derivatives, if they matter.
     """
 
     def __init__(
@@ -92,11 +109,13 @@ class Stage:
         precisions: Array,
         pulls: Array,
         coupling: Any,
+        thirds: Array | None,
     ) -> None:
         self._parts, self._spreads, self._pulls, self._start = parts, spreads, pulls, parts[0].start
         self._coupling = coupling.toarray() if np.prod(coupling.shape) <= _FEW_CELLS else coupling.tocsr()
-        programs = _programs(len(parts), len(spreads) - len(parts), centre)
-        self._forward, self._backward = (own.bind(*np.split(precisions, len(parts))) for own in programs)
+        programs = _programs(len(parts), len(spreads) - len(parts), centre, thirds is not None)
+        known = [part for own in (precisions, thirds) if own is not None for part in np.split(own, len(parts))]
+        self._forward, self._backward = (own.bind(*known) for own in programs)
         self._own = [slice(part.start - self._start, part.stop - self._start) for part in parts]
 
     def place(self, numbers: Array, coordinates: Array, points: Array) -> tuple[Array, list[Array]]:
