@@ -7,6 +7,10 @@ import pytest
 from scipy import special, stats
 
 import estimand as es
+from estimand.data.matrix import Block
+from estimand.engine.target import differenced
+from estimand.methods.mixture.joint.target import JointMixtureTarget
+from estimand.methods.vectors.stacked import by_pattern
 
 rng = np.random.default_rng(5)
 TWO = np.r_[rng.normal(-1, 1, 18), rng.normal(2, 1, 12)]
@@ -202,3 +206,30 @@ def test_a_number_of_trials_takes_its_prior_by_name_too():
     assert (
         es.posterior(es.Binomial(), x, prior=priors).log_evidence == es.posterior(es.Binomial(**priors), x).log_evidence
     )
+
+
+_CENTRE, _SPREAD = es.MultivariateNormal([0, 0], [9, 9]), es.Wishart(4, np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        es.Mixture(es.MultivariateNormal(_CENTRE, precision=_SPREAD), es.Dirichlet([1, 2, 3])),
+        es.Mixture(es.MultivariateNormal(_CENTRE, _SPREAD), es.Dirichlet([2, 2]), tied="cov"),
+        es.Mixture(
+            [es.MultivariateT(es.Gamma(2, 0.1), _CENTRE, _SPREAD), es.MultivariateT(5, _CENTRE, [1, 2])], [0.3, 0.7]
+        ),
+        es.Mixture(
+            [es.MultivariateNormal(_CENTRE, _SPREAD), es.MultivariateNormal([0, 1], [1, 2])], es.Dirichlet([2, 2])
+        ),
+    ],
+)
+def test_the_gradient_of_a_mixture_of_vectors_is_that_of_its_density(model):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((30, 2)) < 0.2, np.nan, rng.normal(size=(30, 2)))
+    target = JointMixtureTarget(model, np.eye(2), dict(by_pattern(Block(rows.T, rng.uniform(1, 2, 30), 0))))
+    points, scales = rng.normal(0, 0.5, (3, target.chart.size)), np.ones(target.chart.size)
+    for found, wanted in zip(
+        target.gradient(scales)(points), differenced(target.log_density, scales)(points), strict=True
+    ):
+        assert found == pytest.approx(wanted, rel=1e-5, abs=1e-5)

@@ -38,6 +38,8 @@ _MOST_PATTERNS = 63
 MATRICES = ("cov", "precision", "shape")
 # The furthest that a root's coordinates go, on its diagonal and off it. Beyond them its square is singular in floats.
 _MOST_LOG, _MOST_ENTRY = 15.0, 1e6
+# The share of df across which its slope is taken.
+_DF_STEP = 1e-4
 
 
 def too_many_gaps(limit: str) -> DataError:
@@ -54,7 +56,10 @@ def by_pattern(block: Block) -> Iterator[tuple[Pattern, Block]]:
     for rows in np.split(order, np.flatnonzero(is_first)[1:]):
         own, lacking = block.take(rows), missing[rows[0]]
         if own.frequencies.any() and not lacking.all():
-            yield tuple(np.flatnonzero(lacking).tolist()), own._replace(columns=np.nan_to_num(own.columns))
+            yield (
+                tuple(np.flatnonzero(lacking).tolist()),
+                own._replace(columns=np.nan_to_num(np.ascontiguousarray(own.columns))),
+            )
 
 
 def merged(a: Mapping[Pattern, T], b: Mapping[Pattern, T], merge: Callable[[T, T], T]) -> dict[Pattern, T]:
@@ -130,20 +135,39 @@ def normal_loglik(scatters: Mapping[Pattern, Scatter], mean: Array, precision: A
     return total
 
 
-def elliptical_logs(
-    blocks: Mapping[Pattern, Block], df: Array | None, centre: Array, precision: Array
-) -> Iterator[tuple[Block, Array]]:
-    """Each pattern's rows, in sorted order, with their log densities. A Normal has no `df`."""
-    for rows, seen, own, log_det in _marginals(precision, blocks):
-        deviations = rows.columns - centre[..., None]
-        squared = (deviations * (own @ deviations)).sum(axis=-2)
-        radial = -squared / 2 - seen * LOG_SQRT_2PI if df is None else log_student(squared, df[..., None], seen)
-        yield rows, radial + np.expand_dims(log_det, -1) / 2
+class EllipticalRows:
+    """The log densities, `logs`, of the rows of one pattern. A Normal has no `df`."""
+
+    def __init__(self, df: Any, centre: Array, rows: Block, seen: int, precision: Array, log_det: Value) -> None:
+        self.rows, self._seen, self._precision = rows, seen, precision
+        self._df = None if df is None else np.asarray(df)[..., None]
+        self._pulls = precision @ (deviations := rows.columns - centre[..., None])
+        self._squared = squared = np.einsum("...in,...in->...n", deviations, self._pulls)
+        height = np.expand_dims(log_det, -1) / 2
+        if df is None:
+            self.logs = (height - seen * LOG_SQRT_2PI) - squared / 2
+        else:
+            self.logs = height + log_student(squared, self._df, seen)
+
+    def slopes(self, weights: Array) -> tuple[Array, Array, Array]:
+        """Of the weighted sum of `logs`: in the centre, the inverse of the precision, and df."""
+        df, total, by_df = self._df, weights.sum(axis=-1), np.zeros(len(weights))
+        if df is not None:
+            up, down = (log_student(self._squared, df * (1 + step), self._seen) for step in (_DF_STEP, -_DF_STEP))
+            by_df = np.vecdot(weights, (up - down) / (2 * _DF_STEP * df))
+            weights = weights * (1 + self._seen / df) / (1 + self._squared / df)
+        weighted = self._pulls * weights[:, None]
+        return weighted.sum(axis=-1), (weighted @ self._pulls.mT - total[:, None, None] * self._precision) / 2, by_df
+
+
+def elliptical_rows(blocks: Mapping[Pattern, Block], df: Any, centre: Array, precision: Array) -> list[EllipticalRows]:
+    """For each pattern, in sorted order."""
+    return [EllipticalRows(df, centre, *marginal) for marginal in _marginals(precision, blocks)]
 
 
 def student_rows_loglik(blocks: Mapping[Pattern, Block], values: Mapping[str, Array]) -> Array:
-    found = elliptical_logs(blocks, values["df"], values["loc"], precision_in(values))
-    return np.sum([logs @ rows.frequencies for rows, logs in found], axis=0)
+    found = elliptical_rows(blocks, values["df"], values["loc"], precision_in(values))
+    return np.sum([own.logs @ own.rows.frequencies for own in found], axis=0)
 
 
 def _of_shares(n: float, sums: Array, values: Mapping[str, Array]) -> Array:

@@ -1,13 +1,14 @@
 """The log posterior of a mixture of multivariate Normals or t's, whose rows may lack some entries."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from estimand.data.fold import LONG_BLOCK, spans
 from estimand.data.matrix import Block
-from estimand.engine.target import Target, Values
+from estimand.engine.target import Target, Values, differenced
 from estimand.errors import EstimationError
 from estimand.families.constraints import Constraint, real, unit_interval
 from estimand.families.family import Family
@@ -17,17 +18,25 @@ from estimand.families.multivariate.student import MultivariateT
 from estimand.methods.mixture.labels import Relabelling, stick_priors
 from estimand.methods.mixture.result import by_reported_name
 from estimand.methods.mixture.search import kinds_of
-from estimand.methods.mixture.space import stick_log_weights
+from estimand.methods.mixture.space import shares, stick_log_weights
 from estimand.methods.vectors.problem import roles
-from estimand.methods.vectors.stacked import MATRICES, Pattern, elliptical_logs, precision_in, within_floats
+from estimand.methods.vectors.stacked import (
+    MATRICES,
+    EllipticalRows,
+    Pattern,
+    elliptical_rows,
+    precision_in,
+    precision_of,
+    within_floats,
+)
 from estimand.model.chart import Chart
 from estimand.model.priors import cut_prior
 from estimand.model.transforms import DefiniteMatrix, Entries, Transform
+from estimand.numerics.hamiltonian import Gradient
 from estimand.numerics.peaks import Mode, climb, heaviest
-from estimand.numerics.special import log_add
 from estimand.numerics.types import Array
 
-# Its gradient is by differences, so the work grows with the square of this.
+# Its peaks are found from values alone, so the work grows with the square of this.
 _MOST_COORDINATES = 40
 
 
@@ -62,8 +71,9 @@ class JointMixtureTarget(Target):
         own = [[self._flat(n, j) for n in part.holes if n not in model.tied] for j, part in enumerate(model.components)]
         places = [[int(i) for name in names for i in np.ravel(coordinates[self.chart.places[name]])] for names in own]
         self.labels = Relabelling(kinds_of(model), places, range(len(self._sticks)))
-        self._rows = sum(len(block.frequencies) for block in blocks.values()) * len(anchor)
-        self.cost = self._rows * model.k
+        self.cost: int = sum(len(block.frequencies) for block in blocks.values()) * len(anchor) * model.k
+        self._own_charts = {name: Chart({name: hole}) for name, hole in holes.items()}
+        self._centres = [roles(part)[0] for part in model.components]
 
     def _flat(self, name: str, component: int) -> str:
         return name if name in self._model.tied else f"{name}[{component}]"
@@ -88,28 +98,66 @@ class JointMixtureTarget(Target):
             return stick_log_weights(points[:, : len(self._sticks)])
         return np.log(np.tile([1.0] if self._model.k == 1 else self._model.weights, (len(points), 1)))
 
-    def _of_block(self, points: Array) -> Array:
+    def _mixed(self, points: Array) -> tuple[Array, Values, list[list[tuple[EllipticalRows, Array]]]]:
+        """The log density, the values, and for each pattern each component's rows with their shares."""
         values = self.chart.values((kept := within_floats(self.chart, points)).T)
         total = self.chart.log_jacobian(kept.T) + sum(own.logpdf(values[name]) for name, own in self._priors.items())
-        mixed: list[Array] = []
-        for part, own, logs in zip(self._model.components, self._parts(values), self._log_weights(kept).T, strict=True):
-            found = elliptical_logs(self._blocks, own.get("df"), own[roles(part)[0]], precision_in(own))
-            weighted = [row_logs + logs[:, None] for _, row_logs in found]
-            mixed = list(map(log_add, mixed, weighted)) if mixed else weighted
-        total = total + sum(
-            own @ self._blocks[p].frequencies for own, p in zip(mixed, sorted(self._blocks), strict=True)
-        )
-        return np.where((kept != points).any(axis=1) | (total == np.inf), np.nan, total)
+        parts = zip(self._parts(values), self._centres, strict=True)
+        found = [elliptical_rows(self._blocks, own.get("df"), own[centre], precision_in(own)) for own, centre in parts]
+        log_weights, patterns = self._log_weights(kept).T[..., None], []
+        for each in zip(*found, strict=True):
+            joint = [rows.logs + own for rows, own in zip(each, log_weights, strict=True)]
+            weights, logs = shares(np.stack(joint, axis=1))
+            total = total + logs @ each[0].rows.frequencies
+            patterns.append(list(zip(each, weights.swapaxes(0, 1), strict=True)))
+        return np.where((kept != points).any(axis=1) | (total == np.inf), np.nan, total), values, patterns
 
     def log_density(self, points: Array) -> Array:
-        return np.concatenate([self._of_block(points[s]) for s in spans(len(points), max(LONG_BLOCK // self._rows, 1))])
+        return np.concatenate([self._mixed(points[s])[0] for s in spans(len(points), max(LONG_BLOCK // self.cost, 1))])
+
+    def _slopes(self, points: Array) -> tuple[Array, dict[str, Array]]:
+        """The log density, and the likelihood's slopes in each hole's value."""
+        (total, values, patterns), sizes = self._mixed(points), []
+        found: dict[str, Any] = dict.fromkeys(self._priors, 0.0)
+        for j, each in enumerate(zip(*patterns, strict=True)):
+            weighted = [(rows, share * rows.rows.frequencies) for rows, share in each]
+            terms = [(weights.sum(axis=1), *rows.slopes(weights)) for rows, weights in weighted]
+            size, by_centre, by_cov, by_df = map(sum, zip(*terms, strict=True))
+            sizes.append(size)
+            for name in self._model.components[j].holes:
+                slope = by_cov if name in MATRICES else by_df if name == "df" else by_centre
+                if name == "precision":
+                    slope = -(cov := precision_of(values[self._flat(name, j)])) @ slope @ cov
+                found[self._flat(name, j)] += slope
+        for j, name in enumerate(self._sticks):
+            found[name] = sizes[j] / values[name] - sum(sizes[j + 1 :]) / (1 - values[name])
+        return total, found
+
+    def _tangent(self, name: str, slopes: Array, points: Array) -> Array:
+        """One hole's log prior, and the likelihood as if it were linear in the value, at some points for each slope."""
+        chart = self._own_charts[name]
+        value = chart.values((kept := within_floats(chart, points)).T)[name]
+        linear = np.matvec(value.reshape(len(slopes), -1, slopes[0].size), slopes.reshape(len(slopes), -1))
+        return chart.log_jacobian(kept.T) + self._priors[name].logpdf(value) + linear.ravel()
+
+    def gradient(self, scales: Array) -> Gradient:
+        """The rows are visited once. The rest is by differences, in each hole's own coordinates."""
+
+        def gradient(points: Array) -> tuple[Array, Array]:
+            (total, slopes), found = self._slopes(points), np.empty(points.shape)
+            for name, place in self.chart.places.items():
+                own = np.ravel(np.arange(self.chart.size)[place])
+                found[:, own] = differenced(partial(self._tangent, name, slopes[name]), scales[own])(points[:, own])[1]
+            return total, found
+
+        return gradient
 
     def values(self, points: Array) -> dict[str, Array]:
         def parts_at(points: Array) -> list[dict[str, Any]]:
             return self._parts(self.chart.values(within_floats(self.chart, points).T))
 
-        components, parts = self._model.components, parts_at(points)
-        centres = [own[roles(part)[0]][..., 0] + 0 * points[:, 0] for part, own in zip(components, parts, strict=True)]
+        each = zip(parts_at(points), self._centres, strict=True)
+        centres = [own[name][..., 0] + 0 * points[:, 0] for own, name in each]
         points = self.labels.sorted_by(points, [np.transpose([centres[j] for j in g]) for g in self.labels.groups])
         return by_reported_name(self._model, parts_at(points), np.exp(self._log_weights(points)).T)
 
