@@ -14,6 +14,7 @@ from estimand.engine.together import is_parametric
 from estimand.errors import NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
+from estimand.families.density.base import Nonparametric
 from estimand.families.empirical import Empirical
 from estimand.families.multivariate.student import MultivariateT
 from estimand.results.univariate import by_row
@@ -27,6 +28,8 @@ _OF_ROWS = (*BY_ROW, "resolution")
 def _stream(
     model: Distribution | None, data: Any, by: Any, options: dict[str, Any], sketch: bool = False, prior: Any = None
 ) -> Online:
+    if isinstance(model, Nonparametric) and model.needs_every_row:
+        raise too_long_to_fetch(f"by= with {type(model).__name__}")
     weights, exposure, truncated, resolution = map(options.get, _OF_ROWS)
     has_row_windows = truncated is not None and any(map(np.ndim, truncated))
     if exposure is not None or has_row_windows or (is_parametric(model) and by_row(model)):

@@ -16,7 +16,6 @@ from estimand.data.grouping import Grouping
 from estimand.data.keyed import feed
 from estimand.data.parts import used_as
 from estimand.data.rows import Rows
-from estimand.data.source import COPY_LIMIT
 from estimand.data.weights import Weighting, is_sampled
 from estimand.engine.together import Solutions
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
@@ -54,10 +53,7 @@ def _memory_for(
     model: Distribution | None, sketch: bool | None, truncated: Any, resolution: float | None, has_prior: bool = False
 ) -> Memory:
     if isinstance(model, Nonparametric) and model.needs_every_row:
-        raise NeedsMemoryError(
-            f"{type(model).__name__} is made of all the rows, so it has no stream, and by= needs more than"
-            f" {COPY_LIMIT:,} rows in memory; pass data.collect() or data.compute(), or fit each group by itself"
-        )
+        raise NeedsMemoryError(f"{type(model).__name__} is made of all the rows, so it has no stream; use es.fit")
     if model is None or isinstance(model, Family):
         return ColumnMemory(model, sketch, truncated, resolution, has_prior)
     if truncated is not None or resolution is not None:
