@@ -2,7 +2,7 @@
 
 import numpy as np
 from bench_fitting import FAMILIES, blank, by_scipy, loglik
-from checks import close
+from checks import close, no_lower
 from harness import race, rng, sized
 from scipy import optimize, stats
 
@@ -65,10 +65,21 @@ def bench_gof():
     for name, n, refits in [*small, ("Normal", 10**4, 99), ("Weibull", 10**6, 1)]:
         (truth, peer, held, _), n = FAMILIES[name], sized(n)
         x, model, known = truth.sample(n, rng), blank(truth), {"loc": 0} if held else None
+
+        def agrees(ours, theirs):
+            """SciPy's Normal has the unbiased variance, so its statistic is found afresh at our estimates."""
+            fit, test = ours
+            fitted, ordered, ranks = fit.dist.to_scipy(), np.sort(x), np.arange(1, 2 * n, 2) / n
+            statistic = -n - ranks @ (fitted.logcdf(ordered) + fitted.logsf(ordered[::-1]))
+            is_as_likely = no_lower()(fit.loglik, peer.logpdf(x, *theirs.fit_result.params).sum())
+            # Four standard errors of the peer's few simulations.
+            is_as_rare = abs(test.pvalue - theirs.pvalue) < 2 / refits**0.5
+            return close(0.02)(test.statistic, statistic) and is_as_likely and is_as_rare
+
         yield race(
             f"`gof` of a {name}, {n:,} rows",
-            lambda: es.fit(model, x).gof(replicates=SIMULATED),
+            lambda: (fit := es.fit(model, x), fit.gof(replicates=SIMULATED)),
             {"SciPy": lambda: stats.goodness_of_fit(peer, x, known_params=known, n_mc_samples=refits, rng=0)},
-            lambda ours, theirs: close(0.02)(ours.statistic, theirs.statistic),
+            agrees,
             (refits + 1) / (SIMULATED + 1),
         )
