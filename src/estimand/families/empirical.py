@@ -18,7 +18,7 @@ from estimand.numerics.types import Array, Value
 
 _WITHIN = (None, "even", "lower", "upper")
 # A sum of shares can miss the fraction that it stands for by this share of it.
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 _TINY = np.finfo(float).tiny
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
 # Every float beyond this is a whole number, so it says nothing of counts.
@@ -281,7 +281,7 @@ class Empirical(Nonparametric, Family):
 
     def _checked_quantile(self, q: Array) -> Value:
         wanted = checked_probabilities(q, "quantile") * self._total
-        cell = self._below[1:-1].searchsorted(np.maximum(wanted * (1 - _ROUNDING), _TINY))
+        cell = self._below[1:-1].searchsorted(np.maximum(wanted * (1 - ROUNDING), _TINY))
         return self._place(cell, wanted - self._below[cell])
 
     _quantile = _checked_quantile
@@ -291,7 +291,7 @@ class Empirical(Nonparametric, Family):
 
     def _checked_isf(self, p: Array) -> Value:
         wanted = checked_probabilities(p, "isf") * self._above[0]
-        cell = len(self._above) - 2 - self._above[-2:0:-1].searchsorted(wanted * (1 + _ROUNDING), "right")
+        cell = len(self._above) - 2 - self._above[-2:0:-1].searchsorted(wanted * (1 + ROUNDING), "right")
         return self._place(cell, self._above[cell] - wanted)
 
     @quiet
@@ -344,7 +344,7 @@ class Empirical(Nonparametric, Family):
         centres, heights = self.atoms() if self.is_atomic else (self._centres, self._heights(self._centres))
         if not (self.is_determined and len(centres)):
             return np.nan
-        return float(centres[np.argmax(heights >= heights.max() * (1 - _ROUNDING))])
+        return float(centres[np.argmax(heights >= heights.max() * (1 - ROUNDING))])
 
     def expect(self, function: Callable[[Any], Any]) -> Value:
         """The mean of `function(X)`. It is NaN if censoring leaves a part of the distribution unknown.
@@ -387,11 +387,11 @@ class Empirical(Nonparametric, Family):
     def _tail_mean(self, p: Array) -> Array:
         weights, wanted = self.cells.weights, (1 - checked_probabilities(p, "tail_mean")) * self._above[0]
         # The cells from `whole` on are all in the tail, with a `part` of the one before.
-        whole = len(weights) - self._above[-2::-1].searchsorted(wanted * (1 + _ROUNDING), "right")
+        whole = len(weights) - self._above[-2::-1].searchsorted(wanted * (1 + ROUNDING), "right")
         cell, part = np.maximum(whole - 1, 0), wanted - self._above[whole]
         found = from_the_end(np.append(np.where(weights > 0, weights * self._centres, 0.0), 0.0))[whole]
         middle = self._ends[1][cell] - self._widths[cell] * part / weights[cell] / 2
-        found = found + np.where(part > _ROUNDING * wanted, part * middle, 0.0)
+        found = found + np.where(part > ROUNDING * wanted, part * middle, 0.0)
         return np.where(wanted > 0, found / wanted, self._checked_quantile(np.ones(())))
 
     def tail_mean(self, p: Any) -> Value:

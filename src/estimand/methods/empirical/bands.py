@@ -1,7 +1,5 @@
 """Intervals for single points of Kaplan and Meier's curve, from formulas."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import special
 
@@ -56,12 +54,13 @@ class BetaProduct:
     def _next_at_risk(self, passed: Array) -> Array:
         return self.table.at_risk.take(passed, mode="clip") * (passed < len(self.table.times))
 
-    @quiet
     def sf(self, x: Array, level: float) -> Array:
         """The two ends for a column of values."""
-        table = self.table
-        passed = table.times.searchsorted(x, "right")
-        last = passed - 1
+        return self._sf(self.table.times.searchsorted(x, "right"), x, level)
+
+    @quiet
+    def _sf(self, passed: Array, x: Array, level: float) -> Array:
+        table, last = self.table, passed - 1
         # The rows that were censored at x were watched up to it.
         watched = np.where(table.times[last] == x, table.at_risk[last] - table.events[last], self._next_at_risk(passed))
         return self.ends(passed, watched, level)
@@ -85,21 +84,24 @@ class BetaProduct:
 
 
 class StackedBetaProduct(BetaProduct):
-    """Of several tables, for `isf` alone. They lie end to end, each closed by a time at which nobody is at risk."""
+    """Of tables that lie end to end. Each answer has an entry for each table, along its last axis."""
 
-    def __init__(self, tables: Sequence[LifeTable]) -> None:
-        lengths = np.array([len(own.times) for own in tables])
-        stops = lengths.cumsum()
-        super().__init__(LifeTable(*(np.insert(np.concatenate(own), stops, 0.0) for own in zip(*tables, strict=True))))
-        self._stops = stops + np.arange(len(tables))
+    def __init__(self, tables: LifeTable, lengths: Array) -> None:
+        # Each is closed by an entry that has no time, and nobody at risk.
+        stops, closing = lengths.cumsum(), LifeTable(*np.array([np.nan, 0.0, 0.0, 0.0]))
+        super().__init__(LifeTable(*(np.insert(own, stops, end) for own, end in zip(tables, closing, strict=True))))
+        self._stops = stops + np.arange(len(lengths))
         self._starts = self._stops - lengths
         # The sums start afresh in each table.
         failed = self._failed.searchsorted(every := np.arange(len(self.table.times)))
         before, self._failed = failed[self._starts].repeat(lengths + 1), every
         self._log_mean, self._spread = (own[failed] - own[before] for own in (self._log_mean, self._spread))
 
+    def sf_after(self, passed: Array, x: Array, level: float) -> Array:
+        """At each of `x`, which has `passed` so many of each table's times."""
+        return self._sf((passed + self._starts).ravel(), x.repeat(len(self._starts)), level).reshape(2, len(x), -1)
+
     def isf(self, p: Array, level: float) -> Array:
-        """With an entry for each table along the last axis."""
         start, stop = (np.tile(own, 2 * len(p)) for own in (self._starts, self._stops))
         return self._first_fallen(p.repeat(len(self._starts)), level, start, stop, _BISECTION).reshape(2, len(p), -1)
 

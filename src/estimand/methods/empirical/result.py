@@ -13,6 +13,7 @@ from estimand.data.kaplan_meier import KaplanMeier, ReverseKaplanMeier
 from estimand.data.life_table import LifeTable
 from estimand.data.reading import read_sample
 from estimand.data.rows import Rows
+from estimand.data.sample import without_idle_upper
 from estimand.data.weights import Weighting, is_sampled
 from estimand.errors import UndefinedError
 from estimand.families.empirical import Empirical
@@ -49,7 +50,7 @@ def fit_empirical(
         raise TypeError("Empirical has no parameters, so it takes no formula")
     sample = read_sample(data, weights, truncated, resolution)
     sample.borrowed = False  # the rows are copied, so nothing need watch the caller's
-    rows = own_rows(sample)
+    rows = without_idle_upper(own_rows(sample))
     return EmpiricalFit(model, rows, sample.resolution, sample.extent.n, sample.extent.missing, sample.weighting)
 
 

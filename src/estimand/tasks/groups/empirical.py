@@ -1,7 +1,7 @@
 """`fit(Empirical(), ..., by=)`: each group's own distribution, and the log-rank test of them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,20 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from estimand.data.grouping import by_size
+from estimand.data.life_table import LifeTable
 from estimand.data.rows import Rows
 from estimand.data.sample import rescaled
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
 from estimand.families.base import Distribution
+from estimand.families.empirical import Empirical
 from estimand.methods.empirical.logrank import LogRankScores, RiskSets, logrank_scores
 from estimand.methods.empirical.pointwise import pointwise
 from estimand.methods.empirical.result import EmpiricalFit
-from estimand.methods.empirical.together import EmpiricalFits
+from estimand.methods.empirical.together import EmpiricalFits, StackedCurves
+from estimand.methods.fit import fit_model
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
 from estimand.results.nested import chi_square_test
 from estimand.results.result import Part, Question, Test, parts_of
 from estimand.tasks.groups.intervals import EstimateTable
+from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.stacks import FEWEST_STACKED
 from estimand.tasks.groups.tables import GroupTable
@@ -33,6 +38,8 @@ _MOST_TESTED, _MOST_DIRECT = 2000, 16
 _MOST_IN_SUMMARY = 50
 # A group of n rows adds about 1 / n too much to the statistic. Beyond this many standard deviations in all, that shows.
 _MOST_BIAS = 0.25
+# Longer groups are fitted one by one, so that the running sums of a stack keep enough digits.
+_LONGEST_STACKED = 1024
 _NAMES = {0.0: "Log-rank test", 1.0: "Peto and Peto's test"}
 
 
@@ -41,81 +48,90 @@ def _as_given(fit: EmpiricalFit) -> Rows:
     return rescaled(1 / fit.weighting.scale, fit.rows) if fit.weighting and fit.weighting.sampling else fit.rows
 
 
-def _risk_sets(fits: Sequence[EmpiricalFit], rho: float) -> RiskSets | None:
-    """From the life tables that the fits have already, if those count every row from the start."""
-    tables = [table for fit in fits if (table := fit.untruncated_table) is not None]
-    return RiskSets(tables, np.arange(len(fits)), len(fits), rho) if len(tables) == len(fits) else None
-
-
-def _scores(fits: Sequence[EmpiricalFit], rho: float, sampling: bool) -> tuple[LogRankScores, bool]:
-    """And whether they are from intervals."""
-    if (sets := _risk_sets(fits, rho)) is not None:
-        return sets.scores(), False
-    return logrank_scores(list(map(_as_given, fits)), rho, sampling)
-
-
-def _chi_square(
-    layers: list[dict[int, EmpiricalFit]], size: int, rho: float, sampling: bool
-) -> tuple[float, int, bool]:
-    """The statistic, its degrees of freedom, and whether it is from intervals."""
-    if len(layers) == 1 and size > _MOST_DIRECT and (sets := _risk_sets(list(layers[0].values()), rho)):
-        return *sets.chi_square(), False
-    if size > _MOST_TESTED:
-        raise DataError(
-            f"the log-rank test of more than {_MOST_TESTED:,} groups is only for exact or right-censored rows, without"
-            " strata, truncation or sampling weights"
-        )
-    total, by_intervals = LogRankScores(np.zeros(size), np.zeros((size, size))), False
-    for layer in layers:
-        found, has_intervals = _scores(list(layer.values()), rho, sampling)
-        total.excess[places := np.array(list(layer))] += found.excess
-        total.cov[places[:, None], places] += found.cov
-        by_intervals |= has_intervals
-    return *total.chi_square(), by_intervals
-
-
 class EmpiricalGroups(Groups[EmpiricalFit]):
     """The result of `es.fit(es.Empirical(), data, by=keys)`."""
+
+    # Groups whose curves were found together, by their numbers. Their fits are made only if they are asked for.
+    stacked: Sequence[tuple[Array, StackedCurves]] = ()
 
     @cached_property
     def columns(self) -> Mapping[str, Array]:
         """With each group's counts and median. The median has its interval where that takes no simulation."""
         if "median" in self.first_columns:
             return self.first_columns
-        found = np.full((3, len(self.all_keys)), np.nan)
-        for index, fit in enumerate(self.each()):
-            if fit is not None:
-                found[:, index] = fit.row_counts.exact, fit.row_counts.censored, fit.subject.median
-        columns = {**self.first_columns, **dict(zip(("exact", "censored", "median"), found, strict=True))}
-        if fits := self._with_formulas:
-            ends = np.full((2, len(self.all_keys)), np.nan)
-            ends[:, list(fits)] = EmpiricalFits(list(fits.values())).formula_ends("quantile", np.array([0.5]))[:, 0]
-            columns["median_low"], columns["median_high"] = ends
-        return columns
+        found, half = np.full((5, len(self.all_keys)), np.nan), np.array([0.5])
+        for which, curves in self.stacked:
+            found[:3, which] = curves.exact, curves.censored, curves.read("quantile", half)[0]
+        for index, fit in self._unstacked.items():
+            found[:3, index] = fit.row_counts.exact, fit.row_counts.censored, fit.subject.median
+        for which, each in self._with_formulas:
+            found[3:, which] = each.formula_ends("quantile", half)[:, 0]
+        names = ["exact", "censored", "median", *["median_low", "median_high"] * bool(self._with_formulas)]
+        return {**self.first_columns, **dict(zip(names, found, strict=False))}
 
     @cached_property
-    def _with_formulas(self) -> dict[int, EmpiricalFit]:
-        return {index: fit for index, fit in enumerate(self.each()) if fit is not None and fit.has_formulas}
+    def _unstacked(self) -> dict[int, EmpiricalFit]:
+        stacked = {index for which, _ in self.stacked for index in which.tolist()}
+        return {index: self._result_of(index) for index in self._positions.values() if index not in stacked}
+
+    @cached_property
+    def _with_formulas(self) -> list[tuple[Array, StackedCurves | EmpiricalFits]]:
+        fits = {index: fit for index, fit in self._unstacked.items() if fit.has_formulas}
+        return [*self.stacked, *[(np.array(list(fits)), EmpiricalFits(list(fits.values())))] * bool(fits)]
 
     @quiet
     def _put_together(self, table: EstimateTable, function: Question, options: dict[str, Any]) -> None:
-        if options.keys() - {"side"} or len(fits := self._with_formulas) < FEWEST_STACKED:
-            return
-        together = EmpiricalFits(list(fits.values()))
-        if found := pointwise(function, together.read, partial(together.formula_ends, level=table.two_sided_level)):
-            value, low, high = (own.reshape(-1, len(fits)).T for own in found)
-            names = [fit.formula_name() for fit in fits.values()]
-            table.put_many(np.array(list(fits)), names, value, np.fmin(low, value), np.fmax(high, value))
+        for which, each in () if options.keys() - {"side"} else self._with_formulas:
+            if len(which) < FEWEST_STACKED:
+                continue
+            if found := pointwise(function, each.read, partial(each.formula_ends, level=table.two_sided_level)):
+                value, low, high = (own.reshape(-1, len(which)).T for own in found)
+                table.put_many(which, each.formula_names, value, np.fmin(low, value), np.fmax(high, value))
 
-    def _strata(self, names: Iterable[Hashable]) -> tuple[list[dict[int, EmpiricalFit]], int]:
-        """For each stratum its groups' fits, by the number of the key that each is compared under."""
+    @cached_property
+    def _life_tables(self) -> dict[int, LifeTable | None]:
+        stacked = {i: table for which, curves in self.stacked for i, table in zip(which, curves.tables(), strict=True)}
+        return stacked | {index: fit.untruncated_table for index, fit in self._unstacked.items()}
+
+    def _risk_sets(self, layer: dict[int, int], rho: float) -> RiskSets | None:
+        """From the life tables that there are already, if those count every row from the start."""
+        tables = [table for index in layer.values() if (table := self._life_tables[index]) is not None]
+        return RiskSets(tables, np.arange(len(layer)), len(layer), rho) if len(tables) == len(layer) else None
+
+    def _scores(self, layer: dict[int, int], rho: float, sampling: bool) -> tuple[LogRankScores, bool]:
+        """And whether they are from intervals."""
+        if (sets := self._risk_sets(layer, rho)) is not None:
+            return sets.scores(), False
+        return logrank_scores([_as_given(self._result_of(index)) for index in layer.values()], rho, sampling)
+
+    def _chi_square(
+        self, layers: list[dict[int, int]], size: int, rho: float, sampling: bool
+    ) -> tuple[float, int, bool]:
+        """The statistic, its degrees of freedom, and whether it is from intervals."""
+        if len(layers) == 1 and size > _MOST_DIRECT and (sets := self._risk_sets(layers[0], rho)):
+            return *sets.chi_square(), False
+        if size > _MOST_TESTED:
+            raise DataError(
+                f"the log-rank test of more than {_MOST_TESTED:,} groups is only for exact or right-censored rows,"
+                " without strata, truncation or sampling weights"
+            )
+        total, by_intervals = LogRankScores(np.zeros(size), np.zeros((size, size))), False
+        for layer in layers:
+            found, has_intervals = self._scores(layer, rho, sampling)
+            total.excess[places := np.array(list(layer))] += found.excess
+            total.cov[places[:, None], places] += found.cov
+            by_intervals |= has_intervals
+        return *total.chi_square(), by_intervals
+
+    def _strata(self, names: Iterable[Hashable]) -> tuple[list[dict[int, int]], int]:
+        """For each stratum its groups' numbers, by the number of the key that each is compared under."""
         if unknown := [name for name in names if name not in self.key_columns]:
             raise ValueError(f"strata must be among the keys of by=, {list(self.key_columns)}, and not {unknown[0]!r}")
-        strata, compared = defaultdict[Any, dict[int, EmpiricalFit]](dict), dict[Any, int]()
-        for index, key in enumerate(self.all_keys):
+        strata, compared = defaultdict[Any, dict[int, int]](dict), dict[Any, int]()
+        for index in range(len(self.all_keys)):
             stratum = tuple(self.key_columns[name][index] for name in names)
             own = tuple(column[index] for name, column in self.key_columns.items() if name not in names)
-            strata[stratum][compared.setdefault(own, len(compared))] = self[key]
+            strata[stratum][compared.setdefault(own, len(compared))] = index
         return list(strata.values()), len(compared)
 
     def logrank(self, rho: float = 0.0, strata: Hashable | list[Hashable] = None) -> Test:
@@ -135,7 +151,7 @@ class EmpiricalGroups(Groups[EmpiricalFit]):
         if size < 2:
             raise DataError("the log-rank test needs at least 2 groups to compare, but there is one")
         sampling = is_sampled(self[self.all_keys[0]].weighting)
-        statistic, df, by_intervals = _chi_square(layers, size, rho, sampling)
+        statistic, df, by_intervals = self._chi_square(layers, size, rho, sampling)
         notes = [f"The groups are compared within {len(layers):,} strata."] * (len(layers) > 1)
         notes += ["It is the score test for intervals, which takes the groups to be inspected alike."] * by_intervals
         notes += ["The variance allows for the sampling weights."] * sampling
@@ -192,4 +208,37 @@ class EmpiricalTable(GroupTable):
         self["n_missing"] = np.zeros(len(n), int)
 
     def put_result(self, index: int, fit: EmpiricalFit) -> None:
-        self["n"][index], self["n_missing"][index], self.results[index] = fit.n, fit.n_missing, fit
+        self["n"][index], self["n_missing"][index] = fit.n, fit.n_missing
+
+
+class _Kept(dict[int, EmpiricalFit]):
+    def __init__(self, find: Callable[[int], EmpiricalFit]) -> None:
+        self._find = find
+
+    def __missing__(self, index: int) -> EmpiricalFit:
+        return self.setdefault(index, self._find(index))
+
+
+def _stacked(model: Empirical, split: Split, table: EmpiricalTable) -> list[tuple[Array, StackedCurves]]:
+    """The short groups whose rows are all exact or right-censored, which are entered in the table."""
+    is_short, options = split.grouping.sizes <= _LONGEST_STACKED, split.options
+    is_plain = model == Empirical() and options.keys() <= {"weights"} and not is_sampled(options.get("weights"))
+    if not is_plain or np.count_nonzero(is_short) < FEWEST_STACKED:
+        return []
+    rows = (stacks := split.stacks()).rows
+    is_usual = np.isfinite(rows.x) & ((rows.x == rows.high) | (rows.high == np.inf))
+    chosen = np.flatnonzero(is_short & stacks.sound & stacks.every(is_usual))
+    table["n"][chosen], table["n_missing"][chosen], table.left[chosen] = (
+        stacks.n[chosen],
+        stacks.n_missing[chosen],
+        False,
+    )
+    return [(which, StackedCurves(stacks.stack(which))) for which in by_size(chosen, stacks.sizes)]
+
+
+def empirical_groups(model: Empirical, split: Split) -> EmpiricalGroups:
+    stacked = _stacked(model, split, table := EmpiricalTable(model, split.grouping.sizes))
+    groups = split.finish(table, _Kept(split.samples(partial(fit_model, model))).__getitem__)
+    assert isinstance(groups, EmpiricalGroups)
+    groups.stacked = stacked
+    return groups

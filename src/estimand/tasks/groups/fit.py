@@ -13,7 +13,7 @@ from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
 from estimand.numerics.floats import quiet
 from estimand.results.pooled import pooled_fit
-from estimand.tasks.groups.empirical import EmpiricalTable
+from estimand.tasks.groups.empirical import empirical_groups
 from estimand.tasks.groups.intervals import SolvedTogether
 from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
@@ -65,7 +65,7 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
     split, stacks = Split(data, by, options, is_by_column(model)), None
     model = _with_margins(model, split) if is_by_column(model) else model
     if isinstance(model, Empirical):
-        return split.finish(EmpiricalTable(model, split.grouping.sizes), split.samples(partial(fit_model, model)))
+        return empirical_groups(model, split)
     if is_parametric(model):
         model.require_settings()
         if pool is not False:

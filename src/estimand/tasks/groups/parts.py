@@ -115,7 +115,6 @@ class Split:
 
 def completed(table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int) -> Groups:
     errors = one_by_one(np.flatnonzero(table.left).tolist(), result_of, table.put_result)
-    result_of = table.results.__getitem__ if table.results else result_of
     groups = table.groups_class(table.title, keys, key_columns, table.finished(), errors, result_of, n_missing)
     groups.model = table.model
     return groups

@@ -31,8 +31,6 @@ class GroupTable(dict[str, Array]):
     def __init__(self, title: str, model: Any, n: Any) -> None:
         self.title, self.model, self.length, self.left = title, model, len(n), np.ones(len(n), bool)
         self["n"] = np.array(n, float)
-        # By number, every group's result if they are worth keeping, and otherwise none.
-        self.results: dict[int, Any] = {}
 
     def put(self, name: str, which: Array | int, value: Any) -> None:
         numeric = isinstance(value, float | int) or (np.ndim(which) > 0 and isinstance(value, np.ndarray))
