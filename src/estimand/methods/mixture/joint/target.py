@@ -117,12 +117,12 @@ class JointMixtureTarget(Target):
 
     def _slopes(self, points: Array) -> tuple[Array, dict[str, Array]]:
         """The log density, and the likelihood's slopes in each hole's value."""
-        (total, values, patterns), sizes = self._mixed(points), []
+        (total, values, patterns), sizes = self._mixed(points), list[Any]()
         found: dict[str, Any] = dict.fromkeys(self._priors, 0.0)
         for j, each in enumerate(zip(*patterns, strict=True)):
             weighted = [(rows, share * rows.rows.frequencies) for rows, share in each]
             terms = [(weights.sum(axis=1), *rows.slopes(weights)) for rows, weights in weighted]
-            size, by_centre, by_cov, by_df = map(sum, zip(*terms, strict=True))
+            size, by_centre, by_cov, by_df = (np.sum(own, axis=0) for own in zip(*terms, strict=True))
             sizes.append(size)
             for name in self._model.components[j].holes:
                 slope = by_cov if name in MATRICES else by_df if name == "df" else by_centre
