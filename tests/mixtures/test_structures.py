@@ -15,6 +15,8 @@ from sklearn.mixture import GaussianMixture
 
 import estimand as es
 from estimand.cli.main import app
+from estimand.data.matrix import Matrix
+from estimand.methods.mixture.joint.normality import has_doubtful_component
 from estimand.sklearn import MixtureEstimator
 
 MVN, RNG = es.MultivariateNormal, np.random.default_rng
@@ -198,6 +200,13 @@ def test_a_long_table_hides_no_rare_narrow_or_overlapping_cluster(count, centre,
     x = rng.normal(size=(8000, 3)) + 12 * (np.arange(8000) % 2)[:, None] * [1, -1, 0]
     x = rng.permutation(np.r_[x, rng.normal(centre, sd, (count, 3))])
     assert es.select(x).best.dist.k == es.fit(es.Mixture(MVN(), k=range(1, 5)), x).dist.k == 3
+
+
+def test_clusters_in_one_of_many_columns_are_not_screened_out():
+    rng = RNG(0)
+    x = rng.normal(size=(2100, 10)) + 5 * (np.arange(2100) % 3)[:, None] * np.eye(10)[0]
+    assert has_doubtful_component(es.fit(es.Mixture(MVN(), k=1), x[:900]).dist, Matrix(x[:900]))
+    assert es.fit(es.Mixture(MVN(), k=range(1, 5)), x).dist.k == 3
 
 
 def test_sizes_that_cannot_win_are_still_ranked():

@@ -20,13 +20,18 @@ _DISTINCT = 0.8
 
 
 def _moments(columns: Array, part: Any, shares: Array, weights: Array) -> Sums:
-    """Hermite's polynomials of the whitened rows: the second, and the next two summed over a pair of their indices."""
+    """Hermite's polynomials of the whitened rows: the second, and the next two summed over a pair of their indices.
+
+    Lastly those two of each column alone, where clusters that differ in few of many columns show far better.
+    """
     rows = np.flatnonzero(shares > _NEGLIGIBLE)
-    z, own = part.cholesky.whitener @ (columns[:, rows] - part.mean[:, None]), shares[rows] * weights[rows]
+    deviations, own = columns[:, rows] - part.mean[:, None], shares[rows] * weights[rows]
+    z, alone = part.cholesky.whitener @ deviations, deviations / part.sd[:, None]
     width, squared, identity = len(z), np.einsum("ij,ij->j", z, z), np.eye(len(z))
     second, third = (z * own) @ z.T - own.sum() * identity, z @ (own * (squared - width - 2))
     fourth = (z * (own * (squared - width - 4))) @ z.T - own @ (squared - width - 2) * identity
-    return own.sum(), own @ shares[rows], second, third, fourth
+    less = alone * alone - 3
+    return own.sum(), own @ shares[rows], second, third, fourth, (alone * less) @ own, (less * less - 6) @ own
 
 
 def has_doubtful_component(dist: Any, matrix: Matrix) -> bool:
@@ -38,14 +43,16 @@ def has_doubtful_component(dist: Any, matrix: Matrix) -> bool:
         found = (_moments(columns, *own, block.frequencies) for own in each)
         return tuple(map(np.array, zip(*found, strict=True)))
 
-    width, (sizes, kept, second, third, fourth) = matrix.width, matrix.fold(summarise, add)
+    width, (sizes, kept, second, third, fourth, skews, excesses) = matrix.width, matrix.fold(summarise, add)
     traces, entries = np.trace(fourth, axis1=1, axis2=2), width * (width + 1) // 2
     uneven = (np.square(fourth).sum((1, 2)) - traces**2 / width) / (4 * (width + 4))
     statistics = [
         np.square(second).sum((1, 2)) / 2,
         np.square(third).sum(1) / (2 * (width + 2)),
         uneven + traces**2 / (8 * width * (width + 2)),
+        np.maximum(skews**2 / 6, excesses.clip(None, 0.0) ** 2 / 24).max(1),
     ]
-    chances = special.chdtrc([[entries], [width], [entries]], np.array(statistics) / kept)
+    chances = special.chdtrc([[entries], [width], [entries], [1]], np.array(statistics) / kept)
+    chances[-1] *= 2 * width
     is_clear = (kept > _DISTINCT * sizes) & (kept > 2 * entries + CHANCE)
     return not (chances.min() * chances.size > _SIGNIFICANCE and is_clear.all())

@@ -29,8 +29,10 @@ MOST_ROTATED = 32
 _SURVEYED_ROWS, _MOST_FINALISTS = 3000, 4
 # BIC can rise for this many sizes and then fall, as it does on a grid of clusters.
 _PATIENCE = 3
-# Fewer rows nearly always leave doubt, so every size is fitted anyway.
-_FEWEST_SCREENED = 250
+# Below this many rows times squared columns, fitting every size takes little longer than a survey, and is surer.
+_LEAST_SCREENED = 200_000
+# A size is clearly the best if it leads by this share of BIC's charge for a component.
+_CLEAR_LEAD = 0.5
 
 
 def _misses_a_peak(fit: Any, matrix: Matrix, seed: Seed) -> bool:
@@ -116,9 +118,19 @@ def likely_mixtures(matrix: Matrix, seed: Seed) -> list[Any]:
 
 
 def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
-    """For a range of k: the mixture that does best in a survey. None if the table is too short for that to help."""
-    if len(matrix) < _FEWEST_SCREENED:
+    """For a range of k: the mixture that does best in a survey, or None if every size must be fitted.
+
+    A short table may hide a cluster from `leaves_doubt`. So all its rows are surveyed, and the winner must be clear.
+    """
+    most, structure = min(model.k[-1], _MOST_COMPONENTS), Structure.of(model)
+    if len(matrix) >= 4 * (size := searched_rows(most, matrix.width)):
+        survey = MixtureSurvey(matrix, [structure], most, size, seed)
+        return next((own.dist for own in survey.run(patience=1) if own.k in model.k), None)
+    if len(matrix) * matrix.width**2 < _LEAST_SCREENED:
         return None
-    most = min(model.k[-1], _MOST_COMPONENTS)
-    survey = MixtureSurvey(matrix, [Structure.of(model)], most, searched_rows(most, matrix.width), seed)
-    return next((own.dist for own in survey.run(patience=1) if own.k in model.k), None)
+    found = MixtureSurvey(matrix, [structure], most, len(matrix), seed).run(patience=2)
+    if len(found) < 2 or found[0].k not in model.k:
+        return None
+    added = matrix.width + 1 + structure.n_params(2, matrix.width) - structure.n_params(1, matrix.width)
+    is_clear = found[0].score - found[1].score > _CLEAR_LEAD * added * np.log(matrix.total_weight) / 2
+    return found[0].dist if is_clear else None
