@@ -8,6 +8,7 @@ from scipy import stats
 import estimand as es
 from estimand.data.sketch import bin_edges
 from estimand.numerics import bin_sums
+from estimand.numerics.locator import Locator
 from estimand.results.surface import Surface
 
 RNG = np.random.default_rng(0)
@@ -29,6 +30,17 @@ def test_bins_are_those_of_a_search_and_compiling_changes_no_bit(x, weighted, mo
     assert_allclose(found, [np.bincount(bins, power, len(edges)) for power in powers], rtol=1e-11)
     monkeypatch.setattr(bin_sums, "_COMPILE_AFTER", 0)
     assert_array_equal(bin_sums.bin_moments(x, weights, edges), found)
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(len(LONG)) % 7 / 3])
+def test_compiling_changes_no_bit_of_a_density_s_bins(weights, monkeypatch):
+    found = []
+    for rows in np.inf, 0:
+        monkeypatch.setattr(bin_sums, "_COMPILE_AFTER", rows)
+        totals = Locator(CUTS[:-1]).totals(LONG, weights, 1 << 20)
+        found.append([*bin_sums.even_cell_sums(LONG, weights, 0.3, 0.01, 120), totals])
+    np.testing.assert_equal(*found)
+    assert_allclose(found[0][0][:, 0], np.histogram(LONG, 120, (0.3, 1.5), weights=weights)[0])
 
 
 @pytest.mark.parametrize("truth", [es.Gamma(2, 1), es.GEV(0, 1, 0.2), es.StudentT(3, 0, 1)], ids=str)

@@ -1,6 +1,6 @@
-"""Sums of powers in each of many uneven bins, without a sort.
+"""Sums of powers in each of many bins, without a sort.
 
-Each value's bin is read from a table of cells that widen away from where the values are densest. A cell's number
+An uneven bin is read from a table of cells that widen away from where the values are densest. A cell's number
 is the leading bits of the float `abs(x - centre) + width`, so heavy tails cost no logarithm and little table.
 """
 
@@ -40,10 +40,29 @@ class BinCells(NamedTuple):
         return cells
 
 
+def is_worth_compiling(rows: int) -> bool:
+    """Count these rows, and say whether the process has now binned enough to load a compiled loop."""
+    global _rows_seen
+    _rows_seen += rows
+    return _rows_seen > _COMPILE_AFTER
+
+
+def even_cell_sums(x: Array, weights: Array | None, origin: float, step: float, cells: int) -> tuple[Array, Array]:
+    """As `binning.cell_sums`."""
+    if is_worth_compiling(len(x)):
+        from estimand.numerics.binning import cell_sums
+
+        return cell_sums(x, weights, origin, step, cells)
+    places = np.subtract(x, origin, dtype=float) * (1 / step)
+    places[outside := np.flatnonzero(~((places >= 0) & (places < cells)))] = cells
+    places -= (homes := places.astype(np.intp))
+    sums = [np.bincount(homes, own, cells + 1) for own in (weights, places if weights is None else weights * places)]
+    return np.column_stack(sums)[:cells], outside
+
+
 def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
     """For each bin, the weighted sums of the first four powers of the distance from its lower edge."""
-    global _rows_seen
-    _rows_seen += len(x)
+    is_compiled = is_worth_compiling(len(x))
     moments, tops = np.zeros((4, len(edges))), np.r_[edges[1:], np.inf]
     if len(x) < _GUIDED_FROM:
         _add(moments, x, weights, edges, np.searchsorted(tops, x, "right"))
@@ -52,7 +71,7 @@ def bin_moments(x: Array, weights: Array | None, edges: Array) -> Array:
     marked = cells.of(edges)
     # For each cell, the first bin that reaches into it. One more entry ends the last cell.
     guide = np.r_[0, np.repeat(np.arange(len(edges)), np.diff(marked, append=marked[-1] + 1))]
-    if _rows_seen > _COMPILE_AFTER:
+    if is_compiled:
         from estimand.numerics.bin_loop import guided_moments
 
         return guided_moments(x, weights, edges, tops, *cells, marked[0], guide.astype(np.uint32), _DROPPED_BITS).T

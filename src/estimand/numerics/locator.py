@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estimand.numerics.bin_sums import is_worth_compiling
 from estimand.numerics.types import Array
 
 _GUIDED_FROM, _COMPILED_FROM = 1 << 11, 1 << 19
@@ -45,7 +46,7 @@ class Locator:
 
     def totals(self, x: Array, weights: Array | None, rows: int) -> Array:
         """The weight with each number, in one block of data that has so many `rows` in all."""
-        if rows < _COMPILED_FROM:
+        if rows < _COMPILED_FROM or not is_worth_compiling(len(x)):
             return np.bincount(self(x), weights, len(self._edges) + 1).astype(float)
         from estimand.numerics.binning import guided_totals
 

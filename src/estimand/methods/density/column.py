@@ -18,6 +18,7 @@ from estimand.data.weights import Weighting, as_frequencies
 from estimand.errors import DataError, NoEstimateError
 from estimand.families.density.domain import Axis
 from estimand.methods.density.tally import WeightedValues, merge_cells, order_statistics
+from estimand.numerics.bin_sums import even_cell_sums
 from estimand.numerics.types import Array, Value
 
 _MOST_CELLS = 1 << 15
@@ -90,13 +91,11 @@ class Column:
         return self._finest
 
     def _merge(self, cell: float) -> tuple[Array, Array]:
-        from estimand.numerics.binning import cell_sums
-
         origin, cells = _busiest_window(self._pilot, cell)
 
         def summarise(rows: Rows) -> tuple[Array, list[Rows]]:
             x = self.axis.wrapped(rows.x)
-            sums, outside = cell_sums(x, rows.weights, origin, cell, cells)
+            sums, outside = even_cell_sums(x, rows.weights, origin, cell, cells)
             return sums, [Rows(x, weights=rows.weights).take(outside)] if len(outside) else []
 
         def merge(a: tuple[Array, list[Rows]], b: tuple[Array, list[Rows]]) -> tuple[Array, list[Rows]]:
