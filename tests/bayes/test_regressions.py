@@ -321,3 +321,25 @@ def test_draws_repeat_for_a_seed():
     first, again, other = (fit.posterior(draws=400, seed=seed).draws["x"] for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first[:100], other[:100])
+
+
+def test_hundreds_of_skewed_levels_need_no_chains():
+    rng = np.random.default_rng(0)
+    levels = np.arange(1200) % 400
+    y = rng.poisson(np.exp(0.5 + rng.normal(0, 0.5, 400)[levels]))
+    priors = {"Intercept": es.Normal(0, 1), "sd(Intercept | g)": es.LogNormal(0, 1)}
+    post = es.posterior("y ~ (1 | g)", {"y": y, "g": levels}, es.Poisson(), prior=priors)
+    # Each level is integrated out by Gauss and Hermite's rule, on a grid of the other two.
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    (means, log_sds), (sums, times) = (
+        np.mgrid[0.3:0.7:41j, -1.3:-0.3:41j],
+        np.unique(np.bincount(levels, y), return_counts=True),
+    )
+    etas = means[..., None, None] + np.exp(log_sds)[..., None, None] * nodes
+    logs = np.log(np.exp(sums[:, None] * etas - 3 * np.exp(etas)) @ weights / weights.sum()) @ times
+    logs += stats.norm.logpdf(means) + stats.norm.logpdf(log_sds) - special.gammaln(y + 1).sum()
+    assert "tail_index" in post.diagnostics
+    assert post.log_evidence == pytest.approx(special.logsumexp(logs) + np.log(0.01 * 0.025), abs=0.06)
+    assert post.params["sd(Intercept | g)"].mean == pytest.approx(
+        np.sum(special.softmax(logs) * np.exp(log_sds)), abs=0.003
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
+from estimand.data.fold import spans
 from estimand.engine.target import Target
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint, positive, unit_interval
@@ -32,6 +33,7 @@ _TAIL_DF, _LKJ_SHAPE = 3.0, 2.0
 _ALL_DENSE, _MOST_DENSE = 40, 400
 # The work for each penalised coefficient, in rows.
 _LEVEL_COST = 4
+_CELLS = 1 << 15
 # The levels' squared skewnesses, in all, below which it costs more to allow for them than not to.
 _LEAST_SKEW = 0.25
 
@@ -171,6 +173,11 @@ class JointTarget(RegressionTarget):
         slopes[:, :size] /= self._units
         slopes[:, :fixed], slopes[:, size:] = self._pulled(numbers, scores[:, :fixed]), scores[:, fixed:]
         return logs + log_prior, slopes
+
+    def log_density(self, points: Array) -> Array:
+        """In stacks whose coefficients stay in cache."""
+        of_stack = super().log_density
+        return np.concatenate([of_stack(points[s]) for s in spans(len(points), max(_CELLS // points.shape[1], 1))])
 
     @cached_property
     def _components(self) -> Components:
