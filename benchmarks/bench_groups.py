@@ -52,6 +52,13 @@ def bench_aggregates():
         ours = lambda: es.fit(family(), frame[column], by=frame.key).to_frame()
         peers = {"pandas": lambda: frame.groupby("key")[column].agg(aggregates)}
         yield race(f"{family.__name__}, {size}", ours, peers, same(name))
+    rare = pd.DataFrame({"key": rng.integers(n // 10, size=n), "won": rng.random(n) < 0.02})
+    yield race(
+        f"Bernoulli, {n:,} rows in {n // 10:,} groups, most with no success",
+        lambda: es.fit(es.Bernoulli(), rare.won, by=rare.key).to_frame(),
+        {"pandas": lambda: rare.groupby("key").won.agg(["count", "mean"])},
+        same("p"),
+    )
 
     def by_hand():
         table = frame.groupby("key").won.agg(["count", "sum"])

@@ -19,6 +19,7 @@ def test_stacked_curves_answer_as_each_group_does_alone(is_weighted):
         lambda d: d.sf(at),
         lambda d: d.cdf(at),
         lambda d: d.sf(8),
+        lambda d: d.cdf([-np.inf, 9.0, np.inf]),
         lambda d: d.quantile(shares),
         lambda d: d.isf([0.5, 1.0]),
         lambda d: d.quantile(1),

@@ -37,7 +37,7 @@ _MOST_EXACT, _MOST_DRAWN = 1 << 14, 1 << 10
 _DRAWS_FOR_ERRORS = 400
 
 _IN_A_CELL = "Censoring hides where in its interval a value lies, so the estimate takes each to be spread evenly."
-_UNKNOWN = "Censoring hides a part of the distribution that this depends on, so the data only bounds it."
+UNKNOWN = "Censoring hides a part of the distribution that this depends on, so the data only bounds it."
 _MOMENT = "The interval takes the tail beyond the data to be light; no sample can rule out a remote value."
 
 
@@ -224,7 +224,7 @@ class EmpiricalFit(Fit[Empirical]):
             )
         even = np.where(np.isnan(value), np.asarray(function(self.subject), float), value)
         is_spread, is_unknown = np.any(np.isnan(value) > np.isnan(even)), np.isnan(even).any()
-        return even, (_IN_A_CELL,) * bool(is_spread) + (_UNKNOWN,) * bool(is_unknown)
+        return even, (_IN_A_CELL,) * bool(is_spread) + (UNKNOWN,) * bool(is_unknown)
 
     def bounding_draws(self, count: int, seed: Seed = 0) -> Iterator[tuple[Empirical, Empirical]]:
         """Pairs of distributions that could have given the rows: one as low as they allow, and one as high.

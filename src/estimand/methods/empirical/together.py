@@ -11,12 +11,15 @@ from estimand.data.rows import Rows
 from estimand.families.empirical import ROUNDING
 from estimand.families.family import checked_probabilities
 from estimand.methods.empirical.bands import StackedBetaProduct
-from estimand.methods.empirical.result import EmpiricalFit
+from estimand.methods.empirical.result import UNKNOWN, EmpiricalFit
 from estimand.numerics.types import Array
 
 
 class EmpiricalFits:
     """Fits that all have formulas for their intervals. Each answer has an entry for each, along its last axis."""
+
+    # Each fit must say for itself why a value is NaN.
+    if_unknown = ""
 
     def __init__(self, fits: Sequence[EmpiricalFit]) -> None:
         self._fits, self.formula_names = fits, [fit.formula_name() for fit in fits]
@@ -30,6 +33,8 @@ class EmpiricalFits:
 
 class StackedCurves:
     """The same for a padded stack of exact or right-censored rows, with no fit for each."""
+
+    if_unknown = UNKNOWN
 
     def __init__(self, rows: Rows) -> None:
         order = rows.x.argsort(axis=1)
@@ -61,6 +66,7 @@ class StackedCurves:
             if asked in ("cdf", "sf"):
                 is_known = (at <= times[:, -1]) | ((survival[:, -1] == 0) & (at == at))
                 values = (below if asked == "cdf" else survival)[each, np.count_nonzero(times <= at, axis=1)]
+                is_known, values = (True, float(asked == "cdf")) if at == np.inf else (is_known, values)
             else:
                 has_passed = survival <= at * (1 + ROUNDING) if asked == "isf" else below >= at * (1 - ROUNDING)
                 has_passed = has_passed[:, 1:] & (self._hazards > 0)

@@ -86,7 +86,9 @@ class EmpiricalGroups(Groups[EmpiricalFit]):
                 continue
             if found := pointwise(function, each.read, partial(each.formula_ends, level=table.two_sided_level)):
                 value, low, high = (own.reshape(-1, len(which)).T for own in found)
-                table.put_many(which, each.formula_names, value, np.fmin(low, value), np.fmax(high, value))
+                table.put_many(
+                    which, each.formula_names, value, np.fmin(low, value), np.fmax(high, value), each.if_unknown
+                )
 
     @cached_property
     def _life_tables(self) -> dict[int, LifeTable | None]:

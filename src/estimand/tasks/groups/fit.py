@@ -80,7 +80,8 @@ def fit_each(model: Distribution, data: Any, by: Any, options: dict[str, Any], p
         if options.get("method") == "lmoments":
             for solved in stacks.solve_by_lmoments(model, table.left):  # type: ignore[arg-type]
                 table.put_solutions(solved)
-    groups = split.finish(table, partial(split.with_model, fit_model, model))
+    twins = None if stacks is None else stacks.twins(model, table.left)  # type: ignore[arg-type]
+    groups = split.finish(table, partial(split.with_model, fit_model, model), twins)
     if stacks is not None and solutions:
         groups.together = SolvedTogether(stacks, solutions)
     return groups

@@ -53,11 +53,17 @@ class EstimateTable:
         self._numbers, self._methods = np.full((3, length), np.nan), np.full(length, None)
         self.two_sided_level = both_sides(level, side)
         self._alone: dict[int, Estimate] = {}
+        self._notes: dict[int, tuple[str, ...]] = {}
         self.title = f"The estimate and its {100 * level:g}% {f'{side} bound' if side else 'interval'} in"
 
     def put(self, index: int, found: Estimate) -> None:
         if not self._alone:
             self._numbers = np.full((3, len(self.left), *np.shape(found.value)), np.nan)
+        if np.shape(found.value) != self._numbers.shape[2:]:
+            raise ValueError(
+                "the function must give as many numbers for every group; where a value is held row by row, ask for a "
+                "parameter, such as lambda d: d.p"
+            )
         self._numbers[:, index], self._methods[index] = (found.value, found.low, found.high), found.method
         self._alone[index], self.left[index] = found, False
 
@@ -70,10 +76,17 @@ class EstimateTable:
         ):
             self.put_many(which, METHOD_NAMES[used], value, low, high)
 
-    def put_many(self, which: Array, methods: str | list[str], value: Array, low: Array, high: Array) -> None:
-        """From two-sided intervals, with the groups along the first axis. A group with a NaN is `left`."""
+    def put_many(
+        self, which: Array, methods: str | list[str], value: Array, low: Array, high: Array, if_unknown: str = ""
+    ) -> None:
+        """From two-sided intervals, with the groups along the first axis.
+
+        A group with a NaN is `left`, unless that is only in its value and there is a note to give `if_unknown`.
+        """
         numbers = np.array([value, *one_sided(low, high, self._side)]).reshape(3, len(which), *self._numbers.shape[2:])
-        is_found = self.left[which] & ~np.isnan(numbers).reshape(3, len(which), -1).any(axis=(0, 2))
+        lacks = np.isnan(numbers).reshape(3, len(which), -1).any(axis=2)
+        is_found = self.left[which] & ~lacks[bool(if_unknown) :].any(axis=0)
+        self._notes |= dict.fromkeys(which[is_found & lacks[0]].tolist(), (if_unknown,))
         which, names = which[is_found], np.broadcast_to(np.array(methods, object), len(which))[is_found]
         self._numbers[:, which], self._methods[which], self.left[which] = numbers[:, is_found], names, False
 
@@ -81,7 +94,9 @@ class EstimateTable:
         if index in self._alone:
             return self._alone[index]
         value, low, high = (own if own.ndim else float(own) for own in self._numbers[:, index])
-        return Estimate(value, low, high, self._level, self._methods[index], side=self._side)
+        return Estimate(
+            value, low, high, self._level, self._methods[index], self._notes.get(index, ()), side=self._side
+        )
 
     def columns(self) -> dict[str, Array]:
         return {
@@ -93,7 +108,7 @@ class EstimateTable:
     def notes(self) -> list[str]:
         methods = Counter(self._methods[~self.left].tolist()).most_common()
         shown = ", ".join(f"{name} in {count(times)}" if methods[1:] else name for name, times in methods)
-        remarked = sum(bool(found.notes) for found in self._alone.values())
+        remarked = len(self._notes) + sum(bool(found.notes) for found in self._alone.values())
         return [f"Method: {shown}."] * bool(methods) + [f"Groups whose estimate has notes: {count(remarked)}."] * bool(
             remarked
         )

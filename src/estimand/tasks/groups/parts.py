@@ -105,16 +105,23 @@ class Split:
         except DataError as error:
             raise self.grouping.renumbered(error, index) from None
 
-    def finish(self, table: Any, result_of: Callable[[int], Any]) -> Groups:
+    def finish(self, table: Any, result_of: Callable[[int], Any], twins: Array | None = None) -> Groups:
         """Fill in the rest of the table one group at a time."""
         grouping = self.grouping
-        groups = completed(table, result_of, grouping.keys, grouping.columns, grouping.n_missing)
+        groups = completed(table, result_of, grouping.keys, grouping.columns, grouping.n_missing, twins)
         groups.grouping = grouping
         return groups
 
 
-def completed(table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int) -> Groups:
-    errors = one_by_one(np.flatnonzero(table.left).tolist(), result_of, table.put_result)
+def completed(
+    table: Any, result_of: Callable[[int], Any], keys: list[Any], key_columns: Any, n_missing: int, twins: Any = None
+) -> Groups:
+    """A group takes the row, or the error, of its entry in `twins`."""
+    left = np.flatnonzero(table.left)
+    sources = left if twins is None else twins[left]
+    errors = one_by_one(left[sources == left].tolist(), result_of, table.put_result)
+    table.repeat(left, sources)
+    errors = {index: errors[own] for index, own in zip(left.tolist(), sources.tolist(), strict=True) if own in errors}
     groups = table.groups_class(table.title, keys, key_columns, table.finished(), errors, result_of, n_missing)
     groups.model = table.model
     return groups

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -149,7 +149,9 @@ class Groups(Result, Mapping[Any, Result_co]):
             errors |= error
         if which := which[len(errors) :]:
             self._put_together(table, function, options)
-        errors |= one_by_one([index for index in which if table.left[index]], own, table.put, "intervals")
+        twins = self.together.stacks.twins(self.model, table.left).tolist() if self.together else range(len(table.left))
+        of_twin, which = cache(own), [index for index in which if table.left[index]]
+        errors |= one_by_one(which, lambda index: of_twin(twins[index]), table.put, "intervals")
         reasons = errors | {
             index: EstimationError(reason) for index, reason in self.reasons.items() if index not in self._unfailed
         }

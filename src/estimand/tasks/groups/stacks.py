@@ -24,6 +24,8 @@ from estimand.progress import progress
 
 # Fewer groups than this are fitted faster one by one.
 FEWEST_STACKED = 4
+# Fewer are fitted one by one faster than the rows can be sorted to match them.
+_FEWEST_MATCHED = 64
 # A mean's rounding error matters where the values are within this share of it, for each of them.
 _TIGHT = 1e-11
 # In standard errors: the step across which a row's score is taken.
@@ -183,6 +185,20 @@ class Stacks:
     def stack(self, which: Array) -> Rows:
         rows, starts = self._sorted
         return stack(rows, starts[which], self.sizes[which])
+
+    def twins(self, model: Family, chosen: Array) -> Array:
+        """For each group, one that has the same result. That is itself, unless other chosen ones have its very rows.
+
+        Groups that cannot be solved together are often alike, as when they have only zeros.
+        """
+        found = np.arange(len(self.sizes))
+        if np.count_nonzero(chosen) < _FEWEST_MATCHED:
+            return found
+        for which in by_size(np.flatnonzero(chosen & self.stackable & self.supports(model)), self.sizes):
+            rows = np.column_stack([*self.stack(which).columns(), self.n_missing[which]])
+            _, first, kinds = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+            found[which] = which[first[kinds]]
+        return found
 
     def _solve_unsorted(self, model: Family, chosen: Array) -> list[Solutions]:
         """Where sufficient statistics are all that the fit needs, and they show whether a group is constant."""

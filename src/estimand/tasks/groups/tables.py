@@ -40,6 +40,10 @@ class GroupTable(dict[str, Array]):
             self[name] = self[name].astype(object, copy=False)
         self[name][which] = value
 
+    def repeat(self, which: Array, sources: Array) -> None:
+        for column in self.values():
+            column[which] = column[sources]
+
     def finished(self) -> dict[str, Array]:
         return dict(self)
 
@@ -91,6 +95,10 @@ class FitTable(GroupTable):
             self.put(name, index, value)
         if found.at_limit:
             self.put("limit", index, type(found.dist).__name__)
+
+    def repeat(self, which: Array, sources: Array) -> None:
+        super().repeat(which, sources)
+        self._scores[:, which] = self._scores[:, sources]
 
     def finished(self) -> dict[str, Array]:
         loglik, n_params = self._scores
