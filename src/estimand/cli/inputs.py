@@ -132,7 +132,7 @@ def quantity(text: str) -> float | None:
     try:
         return None if np.isnan(value := float(text)) else value
     except ValueError:
-        return cells.hours(text)
+        return cells.elapsed_hours(text)
 
 
 class Observations(NamedTuple):

@@ -138,7 +138,7 @@ def hour(text: str, dated: bool = False) -> float | None:
     return (hours + fraction) % 24 if hours + fraction <= 24 else None
 
 
-def hours(text: str) -> float | None:
+def elapsed_hours(text: str) -> float | None:
     """A duration, or else the time since midnight."""
     if not (found := _DURATION.fullmatch(text)):
         return hour(text)
@@ -171,7 +171,7 @@ def are_distinct_numbers(texts: Collection[str]) -> bool:
 
 def is_value(text: str) -> bool:
     """Whether the text could not be a column's name."""
-    return is_number(text) or hours(text) is not None or is_date(text) or text.lower() in FLAGS
+    return is_number(text) or elapsed_hours(text) is not None or is_date(text) or text.lower() in FLAGS
 
 
 def is_quantity(text: str) -> bool:

@@ -35,7 +35,7 @@ def duration_chunks(column: CellColumn) -> Iterator[Array]:
         cause = f"which could be hours or minutes beside {long[1]}; write them all as hours:minutes:seconds"
         column.refuse(*short, cause, droppable=False)
     column.source.note(f"Read {column.name} as durations, {'so that 1:30 is 1.5' if short else 'in hours'}.")
-    return column.converted(cells.hours, lambda _: "which is not a duration; correct it")
+    return column.converted(cells.elapsed_hours, lambda _: "which is not a duration; correct it")
 
 
 def time_chunks(column: CellColumn) -> Iterator[Array]:
@@ -47,7 +47,7 @@ def time_chunks(column: CellColumn) -> Iterator[Array]:
 
     def cause(text: str) -> str:
         advice = "; if these are durations, put that word in the heading; otherwise"
-        return f"which is not a time of day{';' if cells.hours(text) is None else advice} correct it"
+        return f"which is not a time of day{';' if cells.elapsed_hours(text) is None else advice} correct it"
 
     column.source.note(f"Read {column.name} as times of day, in hours.")
     return column.converted(hour, cause)

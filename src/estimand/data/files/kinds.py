@@ -27,7 +27,7 @@ def _is_numeric(text: str) -> bool:
 
 _TESTS: dict[Kind, Callable[[str], object]] = {
     "dates": cells.is_date,
-    "clock": lambda text: re.match(r"-?\d+:\d\d", text) or cells.hours(text) is not None,
+    "clock": lambda text: re.match(r"-?\d+:\d\d", text) or cells.elapsed_hours(text) is not None,
     "numbers": _is_numeric,
 }
 
