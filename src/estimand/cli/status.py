@@ -6,6 +6,7 @@ import numpy as np
 
 from estimand.data import status
 from estimand.data.censored import needs_status
+from estimand.data.files.cells import is_number
 from estimand.data.files.options import listed
 from estimand.data.files.table import FileTable
 from estimand.data.status import BLANK, code_of
@@ -112,7 +113,7 @@ def _as_usual(column: _Statuses, earlier: list[str], is_observed: bool, is_left:
 def note_unused_status(table: FileTable) -> None:
     """Survivors that are fitted as failures shorten every life."""
     for name, texts in table.first_cells():
-        codes = set(map(code_of, texts)) - {BLANK}
+        codes = set() if any(map(is_number, texts)) else set(map(code_of, set(texts))) - {BLANK}
         for is_left in (False, True):
             found = status.exactness(codes, is_left)
             if found.keys() == codes and False in found.values() and not status.are_flags(codes, is_left):

@@ -67,8 +67,11 @@ def as_arrow(column: Array) -> pa.Array:
 
 
 def _lines(columns: Sequence[pa.Array]) -> memoryview:
-    *cells, last = map(_cells, columns)
-    return arrays.offsets_and_bytes(_joined(*cells, _joined(last, "\n"), separator=","))[1].data
+    """Every cell is followed by a comma, and the last of a row becomes its line's end. That spares a second join."""
+    ends, codes = arrays.offsets_and_bytes(_joined(*map(_cells, columns), "", separator=","))
+    codes = codes.copy()
+    codes[ends[1:] - 1] = ord("\n")
+    return codes.data
 
 
 def write_batches(file: BinaryIO, names: Sequence[str], batches: Iterable[Sequence[pa.Array]]) -> None:
