@@ -13,7 +13,7 @@ from estimand.methods.kriging.inputs import KrigingInputs
 from estimand.methods.kriging.kernels import Kernel, Matern32, Periodic
 from estimand.methods.kriging.model import NOISE, CovarianceModel
 from estimand.methods.kriging.result import Kriging
-from estimand.methods.kriging.search import DirectionSearch, PilotSearch, solve_process
+from estimand.methods.kriging.search import DirectionSearch, PerInputSearch, PilotSearch, solve_process
 from estimand.methods.kriging.sites import Measurements, Sites
 from estimand.methods.kriging.solution import KrigingSolution
 from estimand.methods.kriging.solvers import SolverChoice, choose
@@ -77,10 +77,12 @@ def default_searches(search: PilotSearch, noise: Any, inputs: KrigingInputs) -> 
         model, search = CovarianceModel(kernel, noise, inputs.names, inputs.globe), taken[-1]
         if len(sites.site) <= len(model.free) + len(inputs.mean_names):
             continue
+        other: PilotSearch
         if kernel.has_direction:
-            if not (directed := DirectionSearch(model, search)).is_promising:
+            if not (other := DirectionSearch(model, search)).is_promising:
                 continue
-            other: PilotSearch = directed
+        elif kernel.per_input:
+            other = PerInputSearch(model, search)
         else:
             other = PilotSearch(model, sites, search.restricted, search.advance)
         with suppress(EstimationError):

@@ -44,6 +44,8 @@ _PILOT_DISAGREES = 5 * _MARGIN
 _LEAST_THINNING = 3
 # A period's relative change that calls for new neighbours: over many cycles, it shifts the phase.
 _NEW_PERIOD = 1e-4
+# In logarithms, spreads this close differ by less than half a step of the grid.
+_ALIKE = 0.35
 
 
 class _PeakSearch(Search[Array, KrigingSolution]):
@@ -164,9 +166,13 @@ class PilotSearch(_PeakSearch):
         likelihood = KrigingLikelihood(model, sites, solver, restricted and self.is_small)
         super().__init__(likelihood, Scales(model, sites), _ROUGH, advance)
 
+    @cached_property
+    def first_starts(self) -> list[Array]:
+        return self._grid_peaks(self.scales)
+
     def starts(self) -> Iterator[Array]:
         scales = self.scales
-        yield from self._grid_peaks(scales)
+        yield from self.first_starts
         yield from self._best_of(scales.lone_inputs(), 1)
         yield from self._best_of(scales.revived(self.best.point), 3)
         # Once some inputs turn out to matter little, the sites are closer in the others, and finer patterns can show.
@@ -220,6 +226,19 @@ class PilotSearch(_PeakSearch):
             else:
                 stages.pop(0)
         return _settled(search.best, scales.box)
+
+
+class PerInputSearch(PilotSearch):
+    """Where the inputs are spread alike, its grid is the one that a search with one lengthscale has scored already.
+
+    It climbs from that grid's peaks. From the other's maxima, it would miss fine patterns in a single input.
+    """
+
+    def __init__(self, model: CovarianceModel, simpler: PilotSearch) -> None:
+        super().__init__(model, simpler.sites, simpler.restricted, simpler.advance)
+        if np.ptp(np.log(self.sites.spreads)) < _ALIKE:
+            repeats = [1, len(self.sites.spreads), 1]
+            self.first_starts = [model.point(simpler.model.values(own).repeat(repeats)) for own in simpler.first_starts]
 
 
 class DirectionSearch(PilotSearch):
