@@ -1,6 +1,6 @@
-"""Small results whose files of format version 1 complete the kinds that the examples' files cover.
+"""Small results whose files complete the kinds that the examples' files cover.
 
-Each `ask` reads every part of its result. `make` is how the file came about, under the code of version 0.1.0.
+Each `ask` reads every part of its result. `make` is how the file came about, under the code of its version.
 """
 
 from collections.abc import Callable
@@ -94,6 +94,11 @@ KEPT = {
     "test": Kept(
         lambda: es.lr_test(es.fit(es.Gamma(shape=9), Y), es.fit(es.Gamma(), Y)),
         lambda test: [test.statistic, test.df, test.pvalue],
+    ),
+    "compound": Kept(lambda: es.Compound(es.Poisson(3), es.Gamma(2, 1)), lambda total: [total.mean, total.cdf(5.0)]),
+    "chosen size": Kept(
+        lambda: es.regress("y ~ x", FRAME.assign(y=Y + 9 * (FRAME.g == "u")), es.Mixture(es.Normal(), k=range(1, 3))),
+        lambda fit: [fit.coef, fit.ranking.scores, fit.ranking.best is fit, fit.ranking[1].coef],
     ),
     "variogram": Kept(lambda: kriging().variogram(), lambda v: [v.distance, v.semivariance, v.fitted, v.pairs]),
     "leave-one-out": Kept(lambda: kriging().loo, lambda loo: [loo.rows, loo.mean, loo.z, loo.rmse]),

@@ -13,6 +13,8 @@ from scipy import stats
 
 import estimand as es
 from estimand.methods.curves.text import CurveText
+from estimand.tasks.comparison.contrasts import Versus, compared
+from estimand.tasks.comparison.groups import GroupedRows
 
 matplotlib.use("Agg")
 
@@ -97,6 +99,13 @@ def gamma():
     return es.fit(es.Gamma(), AMOUNTS)
 
 
+def compared_groups():
+    """As the command compares them."""
+    groups, rows = es.fit(es.Normal(), AMOUNTS, by=KEYS), GroupedRows.of(AMOUNTS, {"key": KEYS}, {}, None, [])
+    groups.comparison = compared(groups, rows, Versus({"east": "north"}, {"mean": lambda d: d.mean}, {}))
+    return groups
+
+
 def band(fit):
     found = fit.predict(X[:9] if len(fit._names) == 3 and "x0" in fit._names else X[:9, 0], interval="prediction")
     return [found.value, found.low, found.high]
@@ -161,6 +170,16 @@ EXAMPLES = {
     ),
     "estimate": Example(lambda: gamma().estimate(lambda d: d.quantile([0.5, 0.99])), lambda e: [e.low, e.high]),
     "test": Example(lambda: gamma().gof(replicates=19), lambda test: [test.pvalue, test.distance]),
+    "capability": Example(
+        lambda: es.capability(gamma(), 1, 15), lambda found: found.to_frame().to_numpy(), {"data": AMOUNTS}
+    ),
+    "capability of groups": grouped(lambda: es.capability(made("groups"), None, 15), lambda found: found["Ppk"].low),
+    "compared groups": grouped(compared_groups, lambda fit: fit.params),
+    "each column": Example(
+        lambda: es.each(es.fit, es.Normal(), FRAME[["x", "y", "g"]]), lambda each: [each["y"].params, each["x"].stderr]
+    ),
+    "shifted": fitted(lambda: es.Shifted(es.LogNormal()), AMOUNTS),
+    "nested wrappers": fitted(lambda: es.ZeroInflated(es.Log(es.Logistic())), AMOUNTS * (WEIGHTS > 1)),
     "verdict": Example(lambda: es.select(AMOUNTS, [es.Gamma()]).verdict, lambda verdict: verdict.upper_tail[1:]),
     "study": Example(lambda: es.study(es.Normal(0, 1), n=[5, 20], replicates=50), lambda s: [*s.estimates.values()]),
     "steps": Example(lambda: made("normal vectors").path(), lambda path: path.to_frame().to_dict("list")),

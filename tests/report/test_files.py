@@ -21,6 +21,7 @@ from kept import KEPT
 import estimand as es
 from estimand.report import registry, saved
 from estimand.report.saved import kinds, values
+from estimand.results.result import Result
 
 VERSION_1 = Path(__file__).parent / "version_1"
 CURRENT = Path(__file__).parent / f"version_{saved.VERSION}"
@@ -293,7 +294,8 @@ def test_the_names_of_fields_are_frozen(file, named, path):
             VERSION_1,
             {"weighting", "root", "iterates", "empirical fit", "censoring", "hierarchical regression"}
             | {"conditional posterior", "discrete posterior", "latent kriging"}
-            | {"predictive check", "posterior leave-one-out", "posterior comparison"},
+            | {"predictive check", "posterior leave-one-out", "posterior comparison"}
+            | {"capability", "group comparison", "contrast"},
         ),
         (CURRENT, set()),
     ],
@@ -301,6 +303,29 @@ def test_the_names_of_fields_are_frozen(file, named, path):
 def test_every_kind_has_a_file(folder, later):
     found = {kind for file in folder.glob("*.json") for kind in re.findall(r'"\$": ?"([^"]+)"', file.read_text())}
     assert {*kinds.RECORDS, *kinds.PARTS, *kinds.CODECS} - found == later
+
+
+def test_every_public_result_has_a_saved_kind():
+    public = (getattr(es, name) for name in dir(es))
+    results = [own for own in public if isinstance(own, type) and issubclass(own, Result)]
+    # A posterior is always of a narrower class, and `at` gives only a view of its regression.
+    assert {own.__name__ for own in results if not registry.listed(own, "saved")} <= {"Result", "Posterior", "Fitted"}
+
+
+def test_a_view_says_to_save_its_regression(named, path):
+    with pytest.raises(TypeError, match="save the fit that it came from"):
+        named("robust").at({"x": 1.0, "g": "east"}).save(path)
+
+
+def test_the_steps_of_a_fit_keep_their_column(named, reloaded):
+    assert reloaded(named("mixture").path().of_column("depth")).column == "depth"
+
+
+def test_a_loaded_mixture_tells_its_own_k_from_a_parameter_of_that_name(reloaded):
+    fit = es.fit(es.Mixture(es.Burr(c=4), k=2), np.r_[X, 40 * X])
+    assert list(reloaded(fit).to_frame().index) == [
+        f"{name}[{j}]" for name in ("weights", "k", "scale") for j in (0, 1)
+    ]
 
 
 @pytest.mark.parametrize("kind", kinds.RECORDS)

@@ -121,3 +121,16 @@ def test_the_page_loads_in_a_browser(tmp_path):
 def test_a_density_lists_quantiles_without_empty_intervals():
     table = findings(es.fit(es.KDE(), es.Normal(0, 1).sample(100, seed=0))).details[1]
     assert list(table.columns) == ["share of values", "fall at or below"]
+
+
+def test_a_test_without_failures_reports_its_bound(tmp_path):
+    es.fit(es.Exponential(), es.Censored.right([100.0] * 10, [False] * 10)).report(tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<h1>Nothing failed" in text
+    assert f"0 to {-np.log(0.025) / 1000:.4g}" in text
+
+
+def test_the_capability_of_groups_has_a_section_for_each(named, tmp_path):
+    (groups := named("capability of groups")).report(tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert all(own.headline in text for own in groups.values())

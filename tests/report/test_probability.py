@@ -266,3 +266,23 @@ def test_bad_options_are_refused(kind, options, message):
 def test_too_few_rows_have_no_threshold():
     with pytest.raises(es.DataError, match="too few"):
         es.fit(es.Normal(), X[:12]).plot("stability")
+
+
+def test_groups_with_long_or_paired_keys_keep_their_own_points():
+    def points(**options):
+        layers = drawn(groups, "probability", level=None, **options).collections
+        return np.sort(np.concatenate([own.get_offsets()[:, 0] for own in layers]))
+
+    sites = [f"{'north' * 5} {n} {'south' * 3}" for n in np.arange(40) % 2]
+    groups = es.fit(es.Weibull(), X, by={"site": sites, "line": ["a"] * 40})
+    np.testing.assert_allclose(points(), np.sort(X))
+    np.testing.assert_allclose(points(keys=(sites[0], "a")), np.sort(X[::2]))
+
+
+def test_a_band_reaches_zero_where_a_threshold_may_lie():
+    fit = es.fit(es.Shifted(es.Weibull()), es.Weibull(1.8, 10).sample(200, seed=1) + 5)
+    ax, near = drawn(fit, "cdf"), fit.params["shift"] + 0.1
+    found = fit.estimate(lambda d: d.cdf(np.array([near, 14.0])))
+    assert found.low[0] == 0
+    np.testing.assert_allclose(band_at(layer(ax, BAND), 14.0), [found.low[1], found.high[1]], rtol=0.02)
+    assert band_at(layer(ax, BAND), near)[0] < 1e-9

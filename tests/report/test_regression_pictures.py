@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from drawing import band_at, dots, drawn, is_straight, legend_of, line
+from matplotlib.collections import PathCollection
 from scipy import stats
 
 import estimand as es
@@ -141,3 +142,11 @@ def test_a_curves_non_detects_are_marked_at_their_limit(floor):
 def test_bad_options_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         es.regress("y ~ x + z + g", ROWS).plot("curve", **options)
+
+
+@pytest.mark.parametrize("settings", [[10001, 10002, 10003], [f"{'north' * 5} {n} {'south' * 3}" for n in (1, 2, 3)]])
+def test_settings_that_look_alike_keep_their_own_points(settings):
+    ax = drawn(es.regress("y ~ lot", {"y": LIFE, "lot": np.repeat(settings, 10)}, es.Weibull()), "probability")
+    points = np.concatenate([own.get_offsets()[:, 0] for own in ax.collections if isinstance(own, PathCollection)])
+    np.testing.assert_allclose(np.sort(points), np.sort(LIFE))
+    assert isinstance(settings[0], str) or any("lot = 10,002" in name for name in legend_of(ax))

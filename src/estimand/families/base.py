@@ -237,6 +237,14 @@ class Distribution:
         declared = [self.__dict__[name] for name in self.standard_spelling.constraints]
         return dict(zip(spelling.constraints, spelling.from_declared(*declared), strict=True))
 
+    def parameter_near(self, name: str, other: Self) -> Any:
+        """Of the values that mean the same as this parameter's, such as an angle's, the nearest to the other's."""
+        return self.given[name]
+
+    def entry_names(self, name: str) -> tuple[Any, ...] | None:
+        """What the entries of a parameter are called."""
+        return None
+
     def filled(self, values: Mapping[str, Value]) -> Self:
         """This model with its holes filled from `values`, unchecked."""
         return self.unchecked(self.given | {name: values[name] for name in self.holes}, self.spelling)

@@ -42,6 +42,9 @@ class Categorical(Distribution):
     levels: Value = setting(None, None)
     most_levels = np.inf
 
+    def entry_names(self, name: str) -> tuple[Any, ...] | None:
+        return self.levels
+
     def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         levels = values["levels"]
         if levels is None and not holes:

@@ -99,6 +99,9 @@ class VonMises(Family):
             values = values | {"mean": values["mean"] % values["period"] % values["period"]}
         super().set_values(spelling, values, holes)
 
+    def parameter_near(self, name: str, other: Any) -> Value:
+        return nearest_turn(self.mean, other.mean, self.period) if name == "mean" else self.given[name]
+
     def _bounds(self) -> tuple[Value, Value]:
         return 0.0, self.period
 

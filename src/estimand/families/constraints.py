@@ -29,6 +29,10 @@ class Constraint:
         """`value` as a NumPy number or a read-only array of its own, or an error that says what `name` must be."""
         return checked_parameter(self._checked, value, name)
 
+    def is_distinct(self, index: tuple[int, ...]) -> bool:
+        """Whether this entry of a value is worth listing, being neither a constant nor a copy of another."""
+        return True
+
     def _checked(self, value: Any, name: str) -> Value:
         try:
             numbers = np.array(value, dtype=float) if np.asarray(value).dtype.kind not in "US" else None

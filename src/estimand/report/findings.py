@@ -167,6 +167,10 @@ def of_fit(fit: Any, level: float) -> Findings:
     return _with_expectations(found, ranking, level, [])
 
 
+def of_unfailed(fit: Any, level: float) -> Findings:
+    return Findings("Nothing failed, so the data gives a bound and no estimate", parts_of(fit), details=[])
+
+
 def of_density(fit: Any, level: float) -> Findings:
     caveat = "This estimate follows the data without assuming a shape, so it says little beyond the values seen."
     found = Findings(f"This is the shape of {fit.observations}", [caveat])
@@ -259,6 +263,11 @@ def of_classifier(found: Any, level: float) -> Findings:
     headline = f"The rule sorts rows into {count(len(found.classes))} classes: {some(found.classes)}"
     baseline = f"Always answering {found.classes[top]} would be right for {found.priors[top]:.0%} of rows."
     return Findings(headline, [f"{baseline} Whether the rule does better must be judged on rows that it has not seen."])
+
+
+def of_capability(found: Any, level: float) -> Findings:
+    """In a section of a page about groups. Its own page is that of its process."""
+    return Findings(found.headline, [])
 
 
 def of_comparison(comparison: Any, level: float) -> Findings:

@@ -76,9 +76,13 @@ def of_regression(fit: Any, level: float, more: Iterable[Effect] = ()) -> Findin
     )
 
 
+def _has_terms(fit: Any) -> bool:
+    return isinstance(fit, Regression) and not isinstance(fit, Curve)
+
+
 def links_in_groups(fits: Mapping[Any, Any], level: float) -> str | None:
     """The column with which the most groups have a clear link."""
-    if not all(isinstance(fit, Regression) and not isinstance(fit, Curve) for fit in fits.values()):
+    if not all(map(_has_terms, fits.values())):
         return None
     linked: dict[str, set[Any]] = {}
     for key, fit in fits.items():
@@ -96,12 +100,8 @@ def links_in_groups(fits: Mapping[Any, Any], level: float) -> str | None:
 
 def of_conditional(posterior: Any, level: float) -> Findings:
     fit = posterior.fit
-    is_linear = isinstance(fit, Regression) and not isinstance(fit, Curve)
-    if (
-        not is_linear
-        or not fit.coef.keys() <= posterior.params.keys()
-        or (fit.inputs.formula and fit.inputs.formula.parsed.smooths)
-    ):
+    has_coefficients = _has_terms(fit) and fit.coef.keys() <= posterior.params.keys()
+    if not has_coefficients or (fit.inputs.formula and fit.inputs.formula.parsed.smooths):
         return of_posterior(posterior, level)
     cov = np.atleast_2d(np.cov([posterior.draws[name] for name in fit.coef]))
     found = of_coefficients(fit, posterior_centres(posterior), posterior.interval(level), cov, level)

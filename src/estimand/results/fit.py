@@ -14,7 +14,7 @@ from estimand.errors import DataError, needs_data
 from estimand.families.base import Distribution
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate
+from estimand.families.mixture_layout import holdings
 from estimand.model.holes import count_params
 from estimand.numerics.solution import LimitNote
 from estimand.numerics.types import Array, Seed
@@ -92,11 +92,9 @@ class Fit(Estimated, Generic[Fitted_co]):
     has_own_intervals = True
     # The `Solution` of its search, if it had one. At a limit, it is that of the simpler model.
     _solution: Any = None
-    # Where a mixture's number of components was chosen, the `Ranking` of the fits with each number.
+    # Where the model left its size to be chosen, the `Ranking` of the fits of each size.
     ranking: Any = None
     _stand_in: WeightedRows | None = None
-    # For a mixture: each reported name's own name, and the component or components that have it.
-    _layout: Mapping[str, tuple[str, list[int] | int]] | None = None
 
     @property
     def params(self) -> dict[str, Any]:
@@ -343,18 +341,13 @@ class Fit(Estimated, Generic[Fitted_co]):
         raise TypeError(f"lr_test takes fits by maximum likelihood, which a {type(self.model).__name__} is not")
 
     def _numbers_of(self, name: str) -> dict[str, tuple[int, ...]]:
-        """Axes are a mixture's components, then columns or levels. A matrix is symmetric, so it has a triangle."""
-        shape, layout = np.shape(self.params[name]), self._layout
-        by_component = int(layout is not None and (name not in layout or isinstance(layout[name][1], list)))
-        dist = self.dist
-        labels = dist.entry_names(name) if isinstance(dist, Multivariate) else getattr(dist, "levels", None)
-
-        def label(index: tuple[int, ...]) -> str:
-            places = (labels[i] if labels and axis >= by_component else i for axis, i in enumerate(index))
-            return f"{name}[{', '.join(map(str, places))}]" if index else name
-
-        places = [i for i in np.ndindex(shape) if list(i[by_component:]) == sorted(i[by_component:])]
-        return {label(i): i for i in places if not (name == "correlation" and len(i) == 2 and i[0] == i[1])}
+        found, shape = {}, np.shape(self.params[name])
+        for own, allowed, within in holdings(self.dist, name):
+            labels = self.dist.entry_names(own)
+            for index in filter(allowed.is_distinct, np.ndindex(shape[len(within) :])):
+                places = [*within, *(labels[i] if labels else i for i in index)]
+                found[f"{name}[{', '.join(map(str, places))}]" if places else name] = within + index
+        return found
 
     def _title(self) -> Heading:
         return Heading(f"{type(self.dist).__name__}, fitted to {self.observations} by {self.method}")

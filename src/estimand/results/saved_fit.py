@@ -1,6 +1,6 @@
 """A fit without its rows. Its estimates and their covariance give Wald intervals."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from estimand.errors import needs_data
-from estimand.families.categorical import simplex
-from estimand.families.constraints import Constraint, real, unit_interval
+from estimand.families.categorical import Simplex
+from estimand.families.constraints import Constraint
+from estimand.families.mixture_layout import holdings, with_parameters
 from estimand.families.multivariate.base import PositiveDefinite, positive_definite
 from estimand.numerics.types import Array, Seed
 from estimand.results.delta import Quantity
@@ -21,7 +22,6 @@ from estimand.results.shown_level import end_headings, shown_level
 from estimand.results.univariate import FamilyFit
 
 _MOST_SHOWN = 30
-_SHARES = ("probs", "weights")
 # The `method=` that asks for each estimator that does not come from the likelihood.
 _OTHER_METHODS = {Estimator.MOMENTS: "moments", Estimator.LMOMENTS: "lmoments", Estimator.UNBIASED: "unbiased"}
 # The side of the largest covariance that is saved, and the rows times parameters that it may take to compute.
@@ -39,7 +39,6 @@ class Estimation(NamedTuple):
     # Both are None where there are too many estimates.
     errors: dict[str, Any] | None
     cov: Array | None
-    layout: Mapping[str, tuple[str, list[int] | int]] | None
     # The options to `es.fit` that repeat it, but for values that came row by row.
     options: dict[str, Any]
 
@@ -50,7 +49,7 @@ class Estimation(NamedTuple):
         errors, cov = _errors(fit)
         ranges = {name: _range(fit, name) for name in fit._estimated}
         on_edge = [] if fit.estimator in _OTHER_METHODS or errors is None else fit._on_edge()
-        return cls(fit._title().text, ranges, on_edge, errors, cov, fit._layout, _options(fit))
+        return cls(fit._title().text, ranges, on_edge, errors, cov, _options(fit))
 
     @property
     def estimator(self) -> Estimator | None:
@@ -59,14 +58,10 @@ class Estimation(NamedTuple):
 
 
 def _range(fit: Fit[Any], name: str) -> Constraint | None:
-    if name == "weights":
-        return unit_interval
-    own, which = fit._layout[name] if fit._layout else (name, None)
-    members = [fit.dist] if which is None else [fit.dist.components[index] for index in np.ravel(which)]
-    ranges = [member.spelling.constraints.get(own, real) for member in members]
+    ranges: list[Any] = [allowed for _, allowed, _ in holdings(fit.dist, name)]
     if isinstance(ranges[0], PositiveDefinite):
         return None
-    if which is None and own in fit.model.priors and isinstance(fit, FamilyFit):
+    if name in fit.model.priors and isinstance(fit, FamilyFit):
         ranges = [fit._parameter_scale(name)]
     return Constraint(min(r.low for r in ranges), max(r.high for r in ranges))
 
@@ -97,7 +92,7 @@ class SavedFit(WithoutRows, Fit[Any]):
     params: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, estimation: Estimation) -> None:
-        self.estimation, self._layout = estimation, estimation.layout
+        self.estimation = estimation
 
     @property
     def _estimated(self) -> Sequence[str]:
@@ -139,8 +134,8 @@ class SavedFit(WithoutRows, Fit[Any]):
         return self.estimation.ranges[name] or positive_definite
 
     def _range(self, name: str) -> Constraint:
-        is_shares = name.rpartition(".")[2].partition("[")[0] in _SHARES and np.ndim(self.params[name])
-        return simplex if is_shares else self._parameter_scale(name)
+        (_, declared, _), *_ = holdings(self.dist, name)
+        return declared if isinstance(declared, Simplex) else self._parameter_scale(name)
 
     def _direct_intervals(self, level: float, method: str, replicates: int | None, seed: Seed) -> ConfidenceIntervals:
         if self.estimation.on_edge:
@@ -150,18 +145,7 @@ class SavedFit(WithoutRows, Fit[Any]):
         return found
 
     def _with(self, values: dict[str, Any]) -> Any:
-        dist = self.dist
-        if self._layout is None:
-            return dist.unchecked(dist.given | values, dist.spelling)
-        changes: list[dict[str, Any]] = [{} for _ in dist.components]
-        for name in values.keys() - {"weights"}:
-            own, which = self._layout[name]
-            for index, value in (
-                [(which, values[name])] if isinstance(which, int) else zip(which, values[name], strict=True)
-            ):
-                changes[index][own] = value
-        parts = (p.unchecked(p.given | own, p.spelling) for p, own in zip(dist.components, changes, strict=True))
-        return dist.of_components(parts, values.get("weights", dist.weights))
+        return with_parameters(self.dist, values)
 
     def _needs_profile(self, quantity: Quantity) -> bool:
         for name in self.estimation.on_edge:

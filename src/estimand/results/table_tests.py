@@ -11,9 +11,7 @@ from estimand.data.matrix import Matrix, column_label
 from estimand.data.tied_columns import as_rounded, count_levels
 from estimand.data.weights import is_sampled
 from estimand.errors import DataError, EstimationError
-from estimand.families.mixture import JointMixture
-from estimand.families.multivariate.elliptical import Elliptical
-from estimand.families.multivariate.structure import Structure, are_blank_normals
+from estimand.families.multivariate.structure import check_nested
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
@@ -23,7 +21,7 @@ from estimand.results.nested import ratio_test
 from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_variance
 from estimand.results.simulated_tests import Trial
-from estimand.results.table_rows import SHARES, SPLIT_COUNTS, measure_of, redrawn, row_logs
+from estimand.results.table_rows import measure_of, redrawn, row_logs
 
 if TYPE_CHECKING:
     from estimand.results.table_fit import TableFit
@@ -36,8 +34,10 @@ _POOL = 200_000
 _MOST_AXES, _CUTS = 6, 200
 # With fewer rows than this for each column, the chi-square approximation is poor.
 _FEW_ROWS = 50
-# The least share of its variance that a component keeps when rounding's is taken from it.
-_LEAST_LEFT = 1e-4
+
+
+def _parts(dist: Any) -> Any:
+    return getattr(dist, "components", [dist])
 
 
 def _some_rows(fit: "TableFit", rng: np.random.Generator) -> Matrix:
@@ -62,8 +62,8 @@ class _Rounding:
     """
 
     def __init__(self, fit: "TableFit", rows: Matrix) -> None:
-        is_elliptical = all(isinstance(part, Elliptical) for part in getattr(fit.dist, "components", [fit.dist]))
-        self._steps = as_rounded(fit._rows()).steps if is_elliptical else None
+        can_round = all(hasattr(part, "unrounded") for part in _parts(fit.dist))
+        self._steps = as_rounded(fit._rows()).steps if can_round else None
         self._tested = np.arange(rows.width)
         if self._steps is not None:
             self._origin = np.nanquantile(rows.values, 0.5, axis=0, method="lower")
@@ -86,16 +86,10 @@ class _Rounding:
         return self.spread(replace(rows, values=np.where(steps > 0, levels, rows.values)), rng)
 
     def unrounded(self, dist: Any) -> Any:
-        """Rounding and spreading each add step² / 12 to a variance. This takes both away: Sheppard's correction."""
         if self._steps is None:
             return dist
-        if isinstance(dist, JointMixture):
-            return JointMixture.of_components(list(map(self.unrounded, dist.components)), dist.weights)
-        whitener = dist.cholesky.whitener
-        axes, widths, _ = np.linalg.svd(whitener * self._steps)
-        left = np.sqrt(np.maximum(1 - widths**2 / 6, _LEAST_LEFT))
-        shrink = np.linalg.solve(whitener, axes * left @ axes.T @ whitener)
-        return dist.affine(shrink, dist.centre - shrink @ dist.centre)
+        parts = [part.unrounded(self._steps) for part in _parts(dist)]
+        return dist.of_components(parts, dist.weights) if hasattr(dist, "components") else parts[0]
 
     def tested(self, dist: Any, rows: Matrix) -> tuple[Any, Array]:
         """In the columns that have a shape to test."""
@@ -134,7 +128,7 @@ class _Views:
     """Numbers that each row gives: its columns, its places along some principal axes, and its log density."""
 
     def __init__(self, dist: Any, rows: Array, labels: list[str], rng: np.random.Generator) -> None:
-        self._as_shares, self._seed = measure_of(dist) == SPLIT_COUNTS, rng.integers(1 << 62)
+        self._as_shares, self._seed = getattr(_parts(dist)[0], "has_total", False), rng.integers(1 << 62)
         self._design = np.tile(rows, (int(np.clip(_DRAWS // len(rows), 1, _MOST_COPIES)), 1))
         columns = self._columns(dist.draws_like(self._design, rng))
         low, self._centre, high = np.nan_to_num(np.nanquantile(columns, [0.02, 0.5, 0.98], axis=1, keepdims=True))
@@ -142,7 +136,7 @@ class _Views:
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.clip(self._standard(columns), -1.0, 1.0))))
         # Shares add up to one, so their narrowest axis is only rounding. Of the rest, the extremes say most.
         kept = np.flatnonzero(variances > 1e-12 * variances[-1])
-        kept = kept[kept >= (measure_of(dist) in (SHARES, SPLIT_COUNTS))]
+        kept = kept[kept >= self._as_shares]
         kept = kept if len(kept) <= _MOST_AXES else kept[np.r_[: _MOST_AXES // 2, -_MOST_AXES // 2 : 0]]
         self._axes = (axes[:, kept] / np.sqrt(variances[kept])).T
         self.names = labels + ["a combination of the columns"] * len(kept)
@@ -201,16 +195,6 @@ def trial(fit: "TableFit", replicates: int, rng: np.random.Generator) -> Trial:
     return Trial("Worst-view Anderson-Darling", float(scores[0].max()), iter([simulated]), float(distance), notes)
 
 
-def _check_structures(*models: Any) -> None:
-    """Of Normals and their mixtures, the second must have all the components and all the freedom of the first."""
-    if not all(are_blank_normals(getattr(own, "components", [own]), getattr(own, "tied", ())) for own in models):
-        return
-    small, large = (own if isinstance(own, JointMixture) else JointMixture(own, k=1) for own in models)
-    if small.k > large.k or not Structure.of(large).contains(Structure.of(small), small.k):
-        first, second = (f"{own.structure} with k={own.k}" for own in (small, large))
-        raise ValueError(f"the fits are not nested: {first} is no special case of {second}; es.select compares them")
-
-
 def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
     first, second = (fit._rows().drawn(_MOST_ROWS, own_rng()) for fit in (restricted, full))
     if restricted.n != full.n or not (
@@ -223,7 +207,7 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
     if restricted.is_rounded != full.is_rounded:
         raise ValueError("only one of the fits takes tied columns as rounded; for one Normal, fit a Mixture with k=1")
     check_maximum_likelihood(restricted, full)
-    _check_structures(small := restricted.model, large := full.model)
+    check_nested(small := restricted.model, large := full.model)
     for name in large.spelling.constraints if type(small) is type(large) else ():
         if (
             name in small.spelling.constraints
@@ -238,7 +222,7 @@ def _check_comparable(restricted: "TableFit", full: "TableFit") -> None:
 
 def _is_interior(restricted: "TableFit", full: "TableFit") -> bool:
     """Whether the restricted model is the full one with some values held inside their ranges."""
-    kinds = ([type(part) for part in getattr(fit.dist, "components", [fit.dist])] for fit in (restricted, full))
+    kinds = ([type(part) for part in _parts(fit.dist)] for fit in (restricted, full))
     return next(kinds) == next(kinds) and not (restricted.at_limit or full.at_limit)
 
 

@@ -19,7 +19,6 @@ from estimand.engine.refit import Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import run_to_limits, solve
 from estimand.errors import DataError, EstimationError
-from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.families.placed import Placed
@@ -59,6 +58,8 @@ _KINK_STEP = 0.01
 _SLOPE_STEP = 0.001
 # As a share of an exact interval, the error in the place of a quantity's maximum inside it.
 _PLACE_TOLERANCE = 1e-6
+# With so many holes a family has a shape, and once truncated it can pass for the far tail of a very different member.
+_WITH_SHAPE = 3
 
 
 class FamilyFit(Fit):
@@ -197,8 +198,7 @@ class FamilyFit(Fit):
                 return v + (top.value - value) - gradient @ step, g - gradient, h if step.any() else top.hessian
 
         reach = likelihood.chart.reach
-        # A truncated family with a shape can pass for the far tail of a very different member.
-        may_branch = len(reach) == 3 and self._sample.source.window is not None
+        may_branch = len(reach) == _WITH_SHAPE and self._sample.source.window is not None
 
         def dist(point: Array) -> Any:
             return self._shown(likelihood.dist(point))
@@ -220,10 +220,7 @@ class FamilyFit(Fit):
         return Corners(self._solution, self._surface_of)
 
     def _parameter(self, dist: Any, name: str) -> Any:
-        value = dist.given[name]
-        if dist.circular and name == "mean":
-            return nearest_turn(value, self.dist.mean, dist.period)
-        return value
+        return dist.parameter_near(name, self.dist)
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         return self._solution.problem.allowed(name)

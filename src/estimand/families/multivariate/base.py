@@ -21,6 +21,7 @@ from estimand.numerics.types import Array, Seed, Value
 Size = int | tuple[int, ...]
 
 _DRAWN_AT_ONCE = 1 << 16
+DENSITIES, PROBABILITIES = "densities", "probabilities"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class PositiveDefinite(Constraint):
             ) from None
         return frozen(matrix)
 
+    def is_distinct(self, index: tuple[int, ...]) -> bool:
+        return list(index) == sorted(index)
+
 
 positive_number = Scalar(0.0)
 vector = Vector()
@@ -100,6 +104,10 @@ class Multivariate(Distribution):
     names: Names
     # Whether the likelihood uses a row that lacks some of its entries.
     uses_incomplete_rows: ClassVar[bool] = False
+    # What its likelihood is of. Only likelihoods of the same thing can be compared.
+    measure: ClassVar[str] = DENSITIES
+    # Whether a row's entries add up to a total that is known, so that only their shares vary.
+    has_total: ClassVar[bool] = False
     refused_options: ClassVar[dict[str, str]] = {"truncated": NEEDS_BOXES, "resolution": NEEDS_BOXES}
 
     def __init__(self, *args: Any, **named: Any) -> None:
@@ -158,7 +166,6 @@ class Multivariate(Distribution):
         return kept, False
 
     def entry_names(self, name: str) -> Names:
-        """What the entries of a parameter are called."""
         return self.names
 
     def _names_at(self, positions: list[int]) -> Names:

@@ -12,19 +12,20 @@ from estimand.data.tables import as_names, chosen_names, labels_of
 from estimand.families.base import Spelling, setting
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
-from estimand.families.multivariate.base import Multivariate, Size
+from estimand.families.mixture_layout import with_parameters
+from estimand.families.multivariate.base import DENSITIES, PROBABILITIES, Multivariate, Size
 from estimand.families.multivariate.margins import (
     Limits,
     as_column_of,
     as_range,
     checked_margin,
     codes_of,
+    has_masses,
     is_discrete,
     of_numbers,
     parameter,
     parameters_of,
     text_levels,
-    with_parameters,
 )
 from estimand.numerics.types import Array, Seed
 
@@ -131,7 +132,17 @@ class ByColumn(Multivariate):
         raise TypeError(f"this {type(self).__name__} has no parameter {key!r}")
 
     def entry_names(self, name: str) -> Names:
-        return self.names if name in self.declared else getattr(self.margins[self.owner(name)[0]], "levels", None)
+        return self.names if name in self.declared else self.margins[self.owner(name)[0]].entry_names(name)
+
+    @property
+    def measure(self) -> str:  # type: ignore[override]
+        if "margins" in self.holes:
+            return "whatever suits each column"
+        if all(map(is_discrete, self.numeric_margins)):
+            return PROBABILITIES
+        named = zip(self.margins, self.numeric_margins, strict=True)
+        masses = sorted(f"{name}" for name, own in named if has_masses(own))
+        return f"probabilities in {', '.join(masses)} and densities elsewhere" if masses else DENSITIES
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(type(self), **self.arguments), ()

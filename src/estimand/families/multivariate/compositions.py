@@ -45,6 +45,8 @@ def _share_cov(shares: Array) -> Array:
 
 
 class Composition(Multivariate):
+    has_total = True
+
     def _check(self) -> None:
         super()._check()
         if self.dim == 1:
@@ -66,6 +68,7 @@ class Dirichlet(Composition):
 
     alpha: Value = param(positive_vector)
     names: Value = setting(None, None)
+    measure = "densities of shares"
 
     @cached_property
     def concentration(self) -> float:
@@ -130,6 +133,7 @@ class _CountComposition(Composition):
     """Counts that add up to `n`. Without it, the mass of a row is conditional on the row's own total."""
 
     n: Any
+    measure = "probabilities given each row's total"
 
     def set_values(self, spelling: Any, values: dict[str, Any], holes: tuple[str, ...]) -> None:
         if values["n"] is not None:

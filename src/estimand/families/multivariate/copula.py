@@ -27,7 +27,13 @@ from estimand.numerics.quadrature import log_sum
 from estimand.numerics.tails import from_smaller_tail
 from estimand.numerics.types import Array, Value
 
-CORRELATIONS = Constraint(-1.0, 1.0, closed=True)
+
+class _Correlations(Constraint):
+    def is_distinct(self, index: tuple[int, ...]) -> bool:
+        return index[0] < index[1]
+
+
+CORRELATIONS = _Correlations(-1.0, 1.0, closed=True)
 KINDS = ("gaussian", "t")
 # The rows whose nodes are in memory at once, and the nodes that stand for given values in one dimension or several.
 _ROWS_AT_ONCE, _GIVEN_LINE, _GIVEN_LATTICE = 256, 96, 2039

@@ -17,6 +17,9 @@ from estimand.numerics.linalg import SINGULAR, Factor, SingularError
 from estimand.numerics.orthant import below
 from estimand.numerics.types import Array, Value
 
+# The least share of its variance that a distribution keeps when rounding's is taken from it.
+_LEAST_LEFT = 1e-4
+
 
 class PrincipalAxes(NamedTuple):
     """The variances along the axes, largest first, and the axes as unit vectors in rows."""
@@ -148,6 +151,17 @@ class Elliptical(Multivariate):
             ) from None
         image._check()
         return image
+
+    def unrounded(self, steps: Array) -> Any:
+        """Rounding a column and spreading it over its step each add step² / 12 to its variance.
+
+        This takes both away, by Sheppard's correction.
+        """
+        whitener = self.cholesky.whitener
+        axes, widths, _ = np.linalg.svd(whitener * steps)
+        left = np.sqrt(np.maximum(1 - widths**2 / 6, _LEAST_LEFT))
+        shrink = np.linalg.solve(whitener, axes * left @ axes.T @ whitener)
+        return self.affine(shrink, self.centre - shrink @ self.centre)
 
     def affine(self, matrix: Any, offset: Any = 0.0, *, names: Any = None) -> Self:
         """The distribution of `matrix @ x + offset`, with `names` for its columns."""

@@ -1,6 +1,6 @@
 """The model of one column of a table: its parameters by name, and its values as numbers."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -50,19 +50,6 @@ def parameter(margin: Any, name: str) -> Any:
         return margin.components[int(index[:-1])].given[own]
     values = [part.given[name] for part in margin.components]
     return np.array(values) if all(map(is_number, values)) else next(v for v in values if not is_number(v))
-
-
-def with_parameters(margin: Any, values: Mapping[str, Value]) -> Any:
-    """Unchecked. No hole may be left."""
-    if not hasattr(margin, "components"):
-        return margin.unchecked(margin.given | values, margin.spelling)
-
-    def of(j: int, part: Family) -> Family:
-        own = {name: values[f"{name}[{j}]"] for name in part.given if f"{name}[{j}]" in values}
-        return with_parameters(part, own | {name: values[name][j] for name in part.given if name in values})
-
-    parts = (of(j, part) for j, part in enumerate(margin.components))
-    return margin.of_components(parts, values.get("weights", margin.weights))
 
 
 def text_levels(margin: Any) -> tuple[Any, ...] | None:

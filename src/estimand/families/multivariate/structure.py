@@ -20,9 +20,9 @@ class Structure(NamedTuple):
 
     @classmethod
     def of(cls, mixture: Any) -> "Structure":
-        """Of a mixture whose first component is a `MultivariateNormal`."""
-        part = mixture.components[0]
-        own, tied = _ASPECTS_OF[part.covariance], ASPECTS if part.matrix_name in mixture.tied else mixture.tied
+        """Of a `MultivariateNormal`, or a mixture whose first component is one."""
+        (part, *_), tied = _parts_and_ties(mixture)
+        own, tied = _ASPECTS_OF[part.covariance], ASPECTS if part.matrix_name in tied else tied
         return cls(*(IDENTITY if name not in own else EQUAL if name in tied else VARYING for name in ASPECTS))
 
     @property
@@ -72,6 +72,21 @@ def are_blank_normals(parts: Sequence[Any], tied: Sequence[str]) -> bool:
     first = parts[0]
     is_blank = isinstance(first, MultivariateNormal) and not first.priors and len(first.holes) == 2
     return is_blank and "mean" not in tied and all(part == first for part in parts)
+
+
+def _parts_and_ties(model: Any) -> tuple[Sequence[Any], Sequence[str]]:
+    return getattr(model, "components", [model]), getattr(model, "tied", ())
+
+
+def check_nested(small: Any, large: Any) -> None:
+    """Of Normals and their mixtures, the second must have all the components and all the freedom of the first."""
+    if all(are_blank_normals(*_parts_and_ties(own)) for own in (small, large)):
+        (inner, k), (outer, most) = ((Structure.of(own), getattr(own, "k", 1)) for own in (small, large))
+        if k > most or not outer.contains(inner, k):
+            raise ValueError(
+                f"the fits are not nested: {inner.code} with k={k} is no special case of {outer.code} with k={most}; "
+                "es.select compares them"
+            )
 
 
 def checked_ties(parts: Sequence[Any], tied: tuple[str, ...]) -> tuple[str, ...]:

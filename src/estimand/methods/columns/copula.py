@@ -10,10 +10,10 @@ import numpy as np
 
 from estimand.data.matrix import Matrix
 from estimand.errors import DataError, NoEstimateError
+from estimand.families.mixture_layout import with_parameters
 from estimand.families.multivariate.copula import CORRELATIONS, Copula
 from estimand.families.multivariate.margins import (
     has_masses,
-    with_parameters,
 )
 from estimand.families.multivariate.scores import scores_of_columns
 from estimand.methods.columns.dependence import DependenceSearch

@@ -4,6 +4,8 @@ from typing import Any
 
 DATA_COLOUR = "0.6"
 FIT_COLOUR = "C0"
+# Positive values get a logarithmic axis if those at the top are this many times their median.
+SKEWED = 25.0
 
 
 def new_figure(size: tuple[float, float] | None = None) -> Any:

@@ -32,6 +32,9 @@ _LARGEST_LOG = 600.0
 Scale = tuple[Callable[[Array], Array], Callable[[Array], Array]]
 EVEN: Scale = (np.asarray, np.asarray)
 LOGARITHMIC: Scale = (np.log, np.exp)
+_LOG_ODDS: Scale = (lambda shares: special.logit(np.clip(shares, 0.0, 1.0)), special.expit)
+# From the indexes of some points of a curve and a level, to the ends of their intervals.
+Ask = Callable[[Array, float], tuple[Array, Array] | None]
 
 
 def intervals_of(result: Any, method: str | None, function: Callable[[Any], Array], level: float) -> Any:
@@ -66,7 +69,7 @@ def _joined(along: Array, knots: Array, gaps: Array, far: float) -> Array:
 
 
 def band_about(
-    ask: Callable[[Array, float], tuple[Array, Array] | None],
+    ask: Ask,
     across: Array,
     curve: Array,
     level: float | None,
@@ -100,29 +103,28 @@ def band_about(
     return ends
 
 
-def _band_of(fit: Seen, method: str, places: Array, across: Array, curve: Array, level: Any, scale: Scale) -> Any:
-    if (intervals := fit.intervals) is None:
-        return None
-
+def _asking(fit: Seen, method: str, places: Array) -> Ask:
     def ask(which: Array, level: float) -> tuple[Array, Array] | None:
-        return intervals(lambda dist: getattr(fit.like(dist), method)(places[which]), level)
+        if fit.intervals is None:
+            return None
+        return fit.intervals(lambda dist: getattr(fit.like(dist), method)(places[which]), level)
 
-    return band_about(ask, across, curve, level, scale)
+    return ask
 
 
 def cdf_band(fit: Seen, x: Array, level: float | None, is_log: bool) -> Array | None:
-    curve = np.where(np.abs(curve := fit.log_odds(x)) < _LAST_ODDS, curve, np.nan)
-    ends = _band_of(fit, "log_odds", x, np.log(x) if is_log else x, curve, level, EVEN)
-    return None if ends is None else special.expit(ends)
+    """It asks for the cdf itself. Log odds are infinite beyond an edge, and a search for such an end is slow."""
+    curve = np.where(np.abs(fit.log_odds(x)) < _LAST_ODDS, fit.cdf(x), np.nan)
+    return band_about(_asking(fit, "cdf", x), np.log(x) if is_log else x, curve, level, _LOG_ODDS)
 
 
 def quantile_band(fit: Seen, shares: Array, level: float | None, is_log: bool) -> Array | None:
     scale = LOGARITHMIC if is_log else EVEN
-    return _band_of(fit, "quantile", shares, special.logit(shares), fit.quantile(shares), level, scale)
+    return band_about(_asking(fit, "quantile", shares), special.logit(shares), fit.quantile(shares), level, scale)
 
 
 def hazard_band(fit: Seen, x: Array, level: float | None, is_log: bool) -> Array | None:
-    return _band_of(fit, "hazard", x, np.log(x) if is_log else x, fit.hazard(x), level, LOGARITHMIC)
+    return band_about(_asking(fit, "hazard", x), np.log(x) if is_log else x, fit.hazard(x), level, LOGARITHMIC)
 
 
 def shade(fill: Any, places: Array, ends: Array, name: str | None, colour: str = FIT_COLOUR, **style: Any) -> None:

@@ -13,7 +13,7 @@ from estimand.numerics.types import Array
 from estimand.report.plots import Picture
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.joint import column_names
-from estimand.report.plots.parts import legend, named_rows, short
+from estimand.report.plots.parts import in_legend, legend, named_rows, short
 from estimand.tasks.classify import DensityClassifier, NeighbourClassifier
 
 _DRAWS, _SIDE = 500, 160
@@ -47,8 +47,7 @@ def _regions(rule: Any, ax: Any = None, columns: Any = None) -> Any:
     held = "" if len(chosen) == rule.width else ", at the other columns' medians"
     for index, name in enumerate(rule.classes.tolist()):
         line = (sides[0], chances[:, index]) if len(chosen) == 1 else ([], [])
-        # Matplotlib leaves out a label that starts with an underscore.
-        ax.plot(*line, color=f"C{index % 10}", linewidth=2, label=f" {short(name)}")
+        ax.plot(*line, color=f"C{index % 10}", linewidth=2, label=in_legend(short(name)))
     if len(chosen) == 1:
         legend(ax)
         return label(ax, titles[0], "probability", f"The chance of each class{held}")

@@ -98,7 +98,10 @@ class Covariate(NamedTuple):
         return np.asarray(Labels(values.astype(int), self.levels))
 
     def words(self, value: float) -> str:
-        return plain_number(value, 4) if self.levels is None else short(self.levels[int(value)])
+        if self.levels is not None:
+            return short(self.levels[int(value)])
+        # Values that are close together, as years are, need more digits to be told apart.
+        return plain_number(value, 4 + int(np.log10(max(abs(value) / (np.ptp(self.distinct) or np.inf) / 10, 1))))
 
 
 class Explanatory(dict[Any, Covariate]):

@@ -9,23 +9,19 @@ from estimand.families.density.base import OneColumn
 from estimand.families.family import Family
 from estimand.numerics.floats import quiet
 from estimand.numerics.types import Array
-from estimand.report.plots.axes import axes, label
+from estimand.report.plots.axes import SKEWED, axes, label
 from estimand.report.plots.circular import clock
 from estimand.report.plots.density import plot_density
 from estimand.report.plots.parts import legend, wrapped
 from estimand.report.plots.rendering import with_legible_text
 from estimand.report.plots.scene import UNNAMED, Scene, Seen
-from estimand.report.plots.univariate import component_style, components, mark_masses
+from estimand.report.plots.univariate import LEAST_PRINTED, component_style, components, mark_masses
 
 _HEIGHTS = {"density": "density", "cdf": "P(X ≤ value)", "sf": "P(X > value)", "hazard": "hazard"}
 _SHARES = np.array([0.001, 0.25, 0.5, 0.75, 0.99, 0.999])
 _MOST_MEMBERS, _MOST_DOTS, _CURVE_POINTS = 8, 70, 800
 # The view ends this many interquartile ranges past the quartiles, so that a heavy tail cannot squash the rest.
 _WIDEST_VIEW = 8.0
-# Positive values get a logarithmic axis if their 99th percentile is this many times their median.
-_SKEWED = 25.0
-# A smaller mass is not marked.
-_VISIBLE = 0.0005
 
 
 def _landmarks(dist: Family) -> Array:
@@ -38,11 +34,11 @@ def _landmarks(dist: Family) -> Array:
 
 def _grid(members: list[Family]) -> tuple[Array, bool]:
     """The values to draw at, and whether their axis is logarithmic."""
-    parts = [part for member in members for weight, part in components(member) if weight >= _VISIBLE]
+    parts = [part for member in members for weight, part in components(member) if weight >= LEAST_PRINTED]
     low, first, median, third, late, high = np.transpose([_landmarks(own) for own in [*members, *parts]])
-    places = np.concatenate([member.atoms()[0][member.atoms()[1] >= _VISIBLE] for member in members])
+    places = np.concatenate([member.atoms()[0][member.atoms()[1] >= LEAST_PRINTED] for member in members])
     least, greatest = np.transpose([member.support_ends() for member in members])
-    if not members[0].support.whole and low.min() > 0 and np.any(late > _SKEWED * median):
+    if not members[0].support.whole and low.min() > 0 and np.any(late > SKEWED * median):
         return np.geomspace(low.min(), min(high.max(), 1e300), _CURVE_POINTS), True
     reach = np.where(third > first, _WIDEST_VIEW * (third - first), np.inf)
     ends = np.r_[np.maximum(low, first - reach), np.minimum(high, third + reach), places]
@@ -60,16 +56,9 @@ def _heights(dist: Family, kind: str, x: Array, is_log: bool) -> Array:
 
 def _mark_masses(ax: Any, dist: Family, is_log: bool, colour: str, name: str) -> None:
     mark_masses(ax, *dist.atoms(), is_log, colour, name)
-    if (never := dist.mass_at_infinity()) >= _VISIBLE:
-        ax.plot(
-            [1],
-            [never],
-            ">",
-            color=colour,
-            transform=ax.transAxes,
-            clip_on=False,
-            label=f"{name}{never:.1%} is infinite",
-        )
+    if (never := dist.mass_at_infinity()) >= LEAST_PRINTED:
+        name = f"{name}{never:.1%} is infinite"
+        ax.plot([1], [never], ">", color=colour, transform=ax.transAxes, clip_on=False, label=name)
 
 
 def _curves(ax: Any, members: dict[str, Family], kind: str) -> str:

@@ -14,7 +14,7 @@ from estimand.methods.empirical.result import EmpiricalFit
 from estimand.methods.empirical.summary import is_quick
 from estimand.report.plots import Picture, thresholds
 from estimand.report.plots.axes import axes, label
-from estimand.report.plots.parts import key_words, legend
+from estimand.report.plots.parts import in_legend, key_words, legend, told_apart
 from estimand.report.plots.scene import UNNAMED
 from estimand.results.result import censoring_words, check_level
 
@@ -137,9 +137,7 @@ def of_curves(groups: Any) -> dict[str, Picture]:
     )
     if (test := groups.summary_test) is not None:
         title += f" (log-rank p = {test.pvalue:.2g})"
-    # Matplotlib hides a name that starts with an underscore.
-    names = [f" {key_words(key)}" for key in keys]
-    names = [name + " " * names[:index].count(name) for index, name in enumerate(names)]
+    names = told_apart(in_legend(key_words(key)) for key in keys)
     return _pictures({name: (groups[key].dist, groups[key]) for name, key in zip(names, keys, strict=True)}, title)
 
 

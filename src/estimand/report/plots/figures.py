@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from estimand.report.plots import Picture
+from estimand.report.plots import Picture, limits, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.parts import legend, named_rows, panels, whiskers
 from estimand.results.shown_level import level_words, shown_level
+from estimand.tasks.groups.comparison import SIGNIFICANCE
 
 _MOST_ROWS = 30
 _MOST_POINTS = 5000
-_SIGNIFICANCE = 0.05
 
 
 def _estimate(estimate: Any, ax: Any = None) -> Any:
@@ -33,6 +33,11 @@ def of_estimate(estimate: Any) -> dict[str, Picture]:
     return {"interval": partial(_estimate, estimate)}
 
 
+def of_capability(found: Any) -> dict[str, Picture]:
+    own = pictures(found.process)
+    return {kind: partial(own[kind], limits=found.limits) for kind in own if kind in limits.KINDS}
+
+
 def parameters(fit: Any, ax: Any = None, parameter: str | None = None) -> Any:
     """Each parameter in a panel of its own, since their units differ."""
     intervals = fit.confint(shown_level())
@@ -46,9 +51,13 @@ def parameters(fit: Any, ax: Any = None, parameter: str | None = None) -> Any:
     return ax
 
 
+def of_parameters(fit: Any) -> dict[str, Picture]:
+    return {"parameters": partial(parameters, fit)}
+
+
 def _pvalue(test: Any, ax: Any = None) -> Any:
     ax, least = axes(ax), min(max(test.pvalue, 1e-12) / 3, 1e-3)
-    ax.axvspan(least, _SIGNIFICANCE, color="C3", alpha=0.12, linewidth=0, label="rejected at 5%")
+    ax.axvspan(least, SIGNIFICANCE, color="C3", alpha=0.12, linewidth=0, label="rejected at 5%")
     ax.axvline(max(test.pvalue, 1e-12), color=FIT_COLOUR, linewidth=2.5, label=f"p = {test.pvalue:.2g}")
     ax.set(xscale="log", xlim=(least, 1.05), yticks=[])
     ax.set_box_aspect(0.3)

@@ -17,7 +17,7 @@ from estimand.families.family import Family
 from estimand.report.plots import Picture, circular, joint, pictures, thresholds, univariate
 from estimand.report.plots.axes import axes, label
 from estimand.report.plots.bands import finder_of
-from estimand.report.plots.figures import parameters
+from estimand.report.plots.figures import of_parameters
 from estimand.report.plots.hazard import hazard
 from estimand.report.plots.parts import legend, only_on_request
 from estimand.report.plots.probability import probability
@@ -132,10 +132,10 @@ def of_fit(fit: Any) -> dict[str, Picture]:
         found["profile"] = partial(profiles, fit.by_likelihood)
     if getattr(fit, "ranking", None) is not None:
         found["scores"] = pictures(fit.ranking)["scores"]
-    return found or {"parameters": partial(parameters, fit)}
+    return found or of_parameters(fit)
 
 
 def of_approximation(found: Any) -> dict[str, Picture]:
     if isinstance(found.dist, Family):
         return of_scene(Scene({type(found.dist).__name__: Seen(found.dist)}, None, column=found.column))
-    return {"parameters": partial(parameters, found)} if found.dist is None else joint.of_vectors(found)
+    return of_parameters(found) if found.dist is None else joint.of_vectors(found)

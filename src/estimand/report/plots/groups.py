@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from estimand.families.family import Family
+from estimand.report.expectations import is_column
 from estimand.report.plots import Picture, marks_for, pictures
 from estimand.report.plots.axes import FIT_COLOUR, axes, label, new_figure
 from estimand.report.plots.fits import scene_of
@@ -22,12 +22,12 @@ from estimand.report.plots.parts import (
     named_rows,
     only_on_request,
     panels,
+    told_apart,
     whiskers,
 )
 from estimand.report.plots.probability import probability
 from estimand.report.plots.scene import UNNAMED
 from estimand.results.intervals import chi_square_fall
-from estimand.results.ranking import Ranking
 from estimand.results.result import common_dist
 from estimand.tasks.groups.each import EachColumn
 
@@ -78,8 +78,7 @@ def _winners(groups: Any, ax: Any = None) -> Any:
 
 
 def _column_of(result: Any) -> Any:
-    dist = common_dist(result.best if isinstance(result, Ranking) else result)
-    return dist if isinstance(dist, Family) and not dist.batch_shape else None
+    return dist if is_column(dist := common_dist(getattr(result, "best", result))) else None
 
 
 def _densities(groups: Any, ax: Any = None) -> Any:
@@ -98,14 +97,15 @@ def _densities(groups: Any, ax: Any = None) -> Any:
 
 def _overlaid(draw: Picture, groups: Any, ax: Any = None, keys: Any = None, **options: Any) -> Any:
     """`keys` chooses the groups. By default they are the first few."""
-    is_one = keys is not None and (isinstance(keys, str) or not isinstance(keys, Iterable))
-    chosen = list(islice(groups, _MOST_CURVES)) if keys is None else [keys] if is_one else list(keys)
+    is_one = isinstance(keys, str) or not isinstance(keys, Iterable) or (isinstance(keys, tuple) and keys in groups)
+    chosen = list(islice(groups, _MOST_CURVES)) if keys is None else [keys] if is_one else list(dict.fromkeys(keys))
     if unknown := [key for key in chosen if key not in groups]:
         raise ValueError(f"no group with a fit has the key {unknown[0]!r}")
     if not 0 < len(chosen) <= _MOST_CURVES:
         raise ValueError(f"keys must name from 1 to {_MOST_CURVES} groups, not {len(chosen)}")
-    fits = {key_words(key): getattr(groups[key], "best", groups[key]) for key in chosen}
-    ax = draw({key: scene_of({type(fit.dist).__name__: fit}) for key, fit in fits.items()}, ax, **options)
+    fits = (getattr(groups[key], "best", groups[key]) for key in chosen)
+    scenes = (scene_of({type(fit.dist).__name__: fit}) for fit in fits)
+    ax = draw(dict(zip(told_apart(map(key_words, chosen)), scenes, strict=True)), ax, **options)
     if keys is None and len(chosen) < len(groups):
         label(ax, title=f"{ax.get_title()}: the first {len(chosen)} of {len(groups):,} groups")
     return ax

@@ -2,13 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from estimand.report.plots.axes import FIT_COLOUR, new_figure
 from estimand.report.text import printable
+from estimand.tasks.groups.plain import key_text
 
 _MOST_PANELS = 9
 _LONGEST_NAME, _TITLE_WIDTH = 32, 56
@@ -29,7 +30,13 @@ def wrapped(title: str) -> str:
 
 
 def key_words(key: Any) -> str:
-    return short(", ".join(map(str, key)) if isinstance(key, tuple) else key)
+    return short(key_text(key))
+
+
+def told_apart(names: Iterable[str]) -> list[str]:
+    """Names that were shortened may be alike, and each must keep its own curve. Spaces at the end do not show."""
+    names = list(names)
+    return [name + " " * names[:index].count(name) for index, name in enumerate(names)]
 
 
 def plain_number(value: float, digits: int = 3) -> str:

@@ -10,11 +10,11 @@ from estimand.methods.curves.rows import Dependence
 from estimand.report.plots import Picture, residuals, response, settings
 from estimand.report.plots.axes import FIT_COLOUR, axes, label
 from estimand.report.plots.covariates import can_be_varied, seen_at
-from estimand.report.plots.figures import parameters
+from estimand.report.plots.figures import of_parameters
 from estimand.report.plots.fits import of_scene
 from estimand.report.plots.hazard import hazard
 from estimand.report.plots.marks import scatter, values_and_sides
-from estimand.report.plots.parts import legend, only_on_request
+from estimand.report.plots.parts import legend, named_rows, only_on_request, whiskers
 from estimand.report.plots.probability import probability
 from estimand.report.plots.residuals import Residuals
 from estimand.report.plots.scene import Scene
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 _MOST_CURVES = 10
 _MOST_COEFFICIENTS = 40
-# From so many on, the names of coefficients are written smaller.
-_CROWDED_NAMES = 20
 # A series of dilutions needs a logarithmic axis: its greatest is this many times its least, and its median.
 _DILUTIONS, _SKEWED = 100, 10
 
@@ -41,11 +39,8 @@ def _coefficients(ax: Any, fit: "Regression") -> Any:
     if len(table) > _MOST_COEFFICIENTS:
         clearest = np.argsort(-np.abs(table["estimate"] / table["stderr"]).to_numpy())[:_MOST_COEFFICIENTS]
         title, table = f"The {_MOST_COEFFICIENTS} clearest of {len(table)} coefficients", table.iloc[np.sort(clearest)]
-    places = -np.arange(len(table))
-    ax.hlines(places, table["low"], table["high"], color=FIT_COLOUR)
-    ax.plot(table["estimate"], places, "o", color=FIT_COLOUR, markersize=4)
+    whiskers(ax, named_rows(ax, table.index), table["estimate"], table["low"], table["high"])
     ax.axvline(0, color="0.2", linewidth=0.8)
-    ax.set_yticks(places, table.index, parse_math=False, fontsize=10 if len(table) < _CROWDED_NAMES else 7)
     return label(ax, f"estimate ({fit.link} link)", None, title)
 
 
@@ -85,7 +80,7 @@ def of_regression(fit: "Regression") -> dict[str, Picture]:
 
 def of_fitted(fitted: "Fitted") -> dict[str, Picture]:
     if fitted.solution.model.form.is_softmax:
-        return {"parameters": partial(parameters, fitted)}
+        return of_parameters(fitted)
     each = seen_at(fitted, _MOST_CURVES)
     if len(each) == 1:
         return of_scene(Scene({"fitted": each[0]}, None, column=fitted.column))
@@ -140,7 +135,7 @@ def of_curve(fit: "Curve") -> dict[str, Picture]:
     curve: dict[str, Picture] = {"curve": partial(_curve, fit)}
     if not _has_rows(fit):
         can_draw = fit.span is not None and fit.written.f is not absent_function
-        return (curve if can_draw else {}) | {"parameters": partial(parameters, fit)}
+        return (curve if can_draw else {}) | of_parameters(fit)
     found = partial(Residuals.of, fit, "quantile", "quantile residual" if fit.sd is None else "residual / sd")
     return curve | {
         "residuals": lambda ax=None: residuals.against_fitted(axes(ax), fit.predict(), found()),

@@ -13,7 +13,7 @@ from estimand.methods.regression.prediction import fitted
 from estimand.methods.regression.recorded import score_ranges
 from estimand.numerics.types import Array
 from estimand.report.plots import univariate
-from estimand.report.plots.axes import FIT_COLOUR, label
+from estimand.report.plots.axes import FIT_COLOUR, SKEWED, label
 from estimand.report.plots.marks import mark_censored, scatter, values_and_sides
 from estimand.report.plots.parts import legend
 from estimand.report.plots.scene import CensoredRows
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 # The trend of fewer residuals is mostly noise.
 _FEWEST_FOR_TREND = 30
 _MOST_BINS = 30
-# Positive fitted values get a logarithmic axis if the greatest is this many times their median.
-_SKEWED = 25.0
 
 
 class Residuals(NamedTuple):
@@ -73,7 +71,7 @@ def against_fitted(ax: Any, means: Array, found: Residuals) -> Any:
     ax.axhline(0, color="0.2", linewidth=0.8)
     if (trend := local_averages(means, found.values)) is not None:
         ax.plot(*trend, color=FIT_COLOUR, marker="o", markersize=3, label="local average")
-    if (known := means[np.isfinite(means)]).size and known.min() > 0 and known.max() > _SKEWED * np.median(known):
+    if (known := means[np.isfinite(means)]).size and known.min() > 0 and known.max() > SKEWED * np.median(known):
         ax.set_xscale("log")
     legend(ax)
     return label(ax, "fitted mean", found.name, "Residuals")

@@ -9,7 +9,7 @@ import numpy as np
 from estimand.data.columns import is_number
 from estimand.numerics.seeds import own_rng
 from estimand.numerics.types import Array
-from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, axes, label
+from estimand.report.plots.axes import DATA_COLOUR, FIT_COLOUR, SKEWED, axes, label
 from estimand.report.plots.bands import EVEN, KNOTS, LEVEL, LOGARITHMIC, band_about, intervals_of, shade
 from estimand.report.plots.covariates import Covariate, Explanatory, band_method
 from estimand.report.plots.marks import DOTS, scatter, values_and_sides
@@ -32,8 +32,6 @@ _MOST_ALONG_AXIS, _MOST_UPRIGHT = 40, 5
 _WALD_KNOTS = 50
 # A curve is straight if it strays from a line by less than this share of its range.
 _STRAIGHT = 1e-6
-# Positive values of a covariate get a logarithmic axis if the greatest is this many times their median.
-_SKEWED = 25.0
 # Of the room for each level along an axis, the share that its points take up.
 _LEVEL_WIDTH = 0.7
 
@@ -116,7 +114,7 @@ class _CurvePlan:
         x = np.linspace(low, high, 5)
         y = self.centre(self.table.at({**self.held, along.name: x}).dist)
         y = np.log(y) if self.is_log else y
-        is_log = low > 0 and (_is_straight(np.log(x), y) or (high > _SKEWED * along.typical and not _is_straight(x, y)))
+        is_log = low > 0 and (_is_straight(np.log(x), y) or (high > SKEWED * along.typical and not _is_straight(x, y)))
         return spaced(low, high, is_log, _CURVE_POINTS), bool(is_log)
 
     def data(self, setting: Mapping[Any, Any], is_adjusted: bool) -> tuple[Array, Array | None]:

@@ -15,24 +15,8 @@ from estimand.report.plots.parts import plain_number
 _NEAREST = 1e-15
 _TAILS = 10.0 ** -np.arange(1, 13)
 # Round numbers, with the roundest first.
-_SHARES = (
-    0.5,
-    *np.ravel([_TAILS, 1 - _TAILS], "F"),
-    0.05,
-    0.95,
-    0.2,
-    0.8,
-    0.02,
-    0.98,
-    0.3,
-    0.7,
-    0.005,
-    0.995,
-    0.002,
-    0.998,
-    0.4,
-    0.6,
-)
+_BETWEEN = (0.05, 0.95, 0.2, 0.8, 0.02, 0.98, 0.3, 0.7, 0.005, 0.995, 0.002, 0.998, 0.4, 0.6)
+_SHARES = (0.5, *np.ravel([_TAILS, 1 - _TAILS], "F"), *_BETWEEN)
 _DECADES = 10.0 ** np.r_[2, 1, 3:13, 0, -1:-10:-1]
 _PERIODS = (*_DECADES, 2, 5, *(5 * _DECADES), *(2 * _DECADES), 1.1, 1.01, 1.5, 1.001)
 # In factors of ten, the widest views in which a logarithmic axis is marked evenly, at 1, 2 and 5, and in plain numbers.

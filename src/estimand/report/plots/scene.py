@@ -11,7 +11,7 @@ from estimand.data.censoring import Censoring
 from estimand.data.observed import Observed
 from estimand.data.quantities import Lives
 from estimand.numerics.types import Array
-from estimand.report.plots.axes import label
+from estimand.report.plots.axes import SKEWED, label
 from estimand.report.plots.parts import legend, short
 
 UNNAMED = "value"
@@ -19,8 +19,6 @@ MOST_BINS = 70
 _CURVE_POINTS = 600
 # The view ends this many interquartile ranges past the quartiles, so that outliers cannot squash the rest.
 _WIDEST_VIEW = 12.0
-# Positive values get a logarithmic axis if their 99th percentile is this many times their median.
-_SKEWED = 25.0
 _FEW = 20
 _LONGEST_COLUMN = 60
 # With more steps of the data's grid in a bin, one more or fewer does not show.
@@ -187,7 +185,7 @@ class Scene:
     @property
     def is_log(self) -> bool:
         low, _, median, _, high, _ = self._quantiles
-        return bool(low > 0 and high > _SKEWED * median and not self.best.whole and self.step is None)
+        return bool(low > 0 and high > SKEWED * median and not self.best.whole and self.step is None)
 
     def view(self, trimmed: bool = True) -> tuple[float, float]:
         low, first, _, third, _, high = self._quantiles

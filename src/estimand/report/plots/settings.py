@@ -12,7 +12,7 @@ from estimand.data.weights import is_sampled
 from estimand.report.plots.axes import label
 from estimand.report.plots.covariates import Explanatory, seen_at
 from estimand.report.plots.fits import scene_with
-from estimand.report.plots.parts import wrapped
+from estimand.report.plots.parts import told_apart, wrapped
 from estimand.report.plots.probability import probability
 from estimand.report.plots.scene import Scene
 
@@ -43,9 +43,9 @@ def on_paper(fit: "Regression", ax: Any = None, *, at: Any = None, **options: An
         scenes[table.words(first) if asked else ""] = _scene(table, first, table.carried(first, True), None)
     else:
         asked, step = asked * (at is not None), None if rows.step is None else float(rows.step[0])
-        for index, values in enumerate(distinct):
-            setting = dict(zip(table, values, strict=True))
-            scenes[table.words(setting)] = _scene(table, setting, table.recorded.take(which.ravel() == index), step)
+        seen = [dict(zip(table, values, strict=True)) for values in distinct]
+        for index, name in enumerate(told_apart(map(table.words, seen))):
+            scenes[name] = _scene(table, seen[index], table.recorded.take(which.ravel() == index), step)
     for setting in asked:
         if table.words(setting) not in scenes:
             scenes[table.words(setting)] = _scene(table, setting, None, None)

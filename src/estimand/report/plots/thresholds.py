@@ -18,7 +18,7 @@ from estimand.families.pareto import GeneralizedPareto
 from estimand.methods.fit import fit_model
 from estimand.numerics.types import Array
 from estimand.report.plots import Picture
-from estimand.report.plots.axes import FIT_COLOUR, axes, label
+from estimand.report.plots.axes import FIT_COLOUR, SKEWED, axes, label
 from estimand.report.plots.bands import LEVEL, MOST_SEARCHED_ROWS, intervals_of, shade
 from estimand.report.plots.parts import legend, only_on_request, plain_number
 from estimand.report.plots.scene import band_name
@@ -26,7 +26,7 @@ from estimand.results.result import check_level
 
 # For each picture: the number of thresholds, the fewest values that the last leaves above it, and how many times
 # the median it must be for them to be spaced by their logarithms. A mean excess is straight only on even axes.
-_MEAN_EXCESS, _STABILITY = (200, 5, np.inf), (20, 15, 25.0)
+_MEAN_EXCESS, _STABILITY = (200, 5, np.inf), (20, 15, SKEWED)
 _COUNTS_SHOWN = 6
 # The view of the shape stops this far from its estimates, however wide their intervals are.
 _WIDEST_SHAPE = 1.0

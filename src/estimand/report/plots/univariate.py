@@ -16,7 +16,7 @@ from estimand.report.plots.scene import MOST_BINS, Scene
 
 BARS = "0.82"
 # A smaller share would be printed as 0.0%.
-_LEAST_PRINTED = 0.0005
+LEAST_PRINTED = 0.0005
 
 
 def mark_masses(
@@ -24,7 +24,7 @@ def mark_masses(
 ) -> None:
     """A probability is not on a density's scale, so its stem is that share of the picture's height."""
     for place, mass in zip(places, masses, strict=True):
-        if mass >= _LEAST_PRINTED:
+        if mass >= LEAST_PRINTED:
             x, frame = (0.01, ax.transAxes) if is_log and place <= 0 else (place, ax.get_xaxis_transform())
             style = {"color": colour, "linewidth": width, "markevery": [1], "transform": frame, "clip_on": False}
             ax.plot([x, x], [0, mass], "-o", label=f"{name}{mass:.1%} is exactly {place:.4g}", **style)
@@ -40,7 +40,7 @@ def _histogram(ax: Any, scene: Scene, data: Observed) -> tuple[float, str]:
     ax.vlines(edges[1:-1], 0, np.minimum(heights[1:], heights[:-1]), color="white", linewidth=0.5, zorder=1.5)
     mark_masses(ax, data.lows[is_mass], data.shares[is_mass], scene.is_log, DATA_COLOUR, f"{data.name}: ", 5)
     hidden = 1 - shares.sum() - data.shares[is_mass].sum()
-    return heights.max(), scene.name + f" ({hidden:.1%} lies beyond the bars)" * bool(hidden > _LEAST_PRINTED)
+    return heights.max(), scene.name + f" ({hidden:.1%} lies beyond the bars)" * bool(hidden > LEAST_PRINTED)
 
 
 def _reaching(scene: Scene, view: tuple[float, float], limits: Any) -> tuple[float, float]:

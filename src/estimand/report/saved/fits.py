@@ -1,6 +1,5 @@
 """Fits of families and mixtures, of numbers or of vectors. The file holds their estimates, and none of the rows."""
 
-import copy
 from typing import Any
 
 from estimand.data.matrix import Matrix
@@ -11,28 +10,15 @@ from estimand.families.multivariate.elliptical import Elliptical
 from estimand.methods.fit import fit_model
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, check_same_data, check_same_estimates
+from estimand.report.saved.rankings import ranking_of, rejoined
 from estimand.results.fit import Estimator, Fit
 from estimand.results.pooled import pooled_fit
 from estimand.results.reach import WHOLE, Reach
 from estimand.results.saved_fit import Estimation, SavedFit
 
 _PUBLIC = Fields("model dist params n n_params n_missing loglik method at_limit notes")
-_ESTIMATION = Fields("heading ranges on_edge errors cov layout options")
-_OF_MIXTURE = Fields("trace icl ranking")
-
-
-def _alone(fit: Any) -> Any:
-    """A fit in a mixture's ranking, whose best points back at it."""
-    twin = object.__new__(type(fit))
-    vars(twin).update(vars(fit), ranking=None)
-    return twin
-
-
-def _rejoin(fit: Any) -> None:
-    """Put a fit back in its own ranking."""
-    fits = fit.ranking.fits
-    fits[[other.model for other in fits].index(fit.model)] = fit
-    fit.ranking.best = fits[0]
+_ESTIMATION = Fields("heading ranges on_edge errors cov options")
+_OF_MIXTURE = Fields("trace icl")
 
 
 def state(fit: Any, whole: bool) -> dict[str, Any]:
@@ -41,24 +27,19 @@ def state(fit: Any, whole: bool) -> dict[str, Any]:
         found["reach"] = tuple(covered)
     if (learnt := getattr(fit, "learnt", None)) is not None:
         found["learnt"] = learnt
-    if found["layout"] is not None:
-        ranking = copy.copy(fit.ranking)
-        if ranking is not None:
-            ranking.fits = [_alone(other) for other in ranking.fits]
-        found |= _OF_MIXTURE.of(fit) | {"ranking": ranking}
+    if hasattr(fit, "icl"):
+        found |= _OF_MIXTURE.of(fit) | {"ranking": ranking_of(fit)}
     return found
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> SavedFit:
     fit = _PUBLIC.assign(SavedFit(Estimation(*(state[name] for name in _ESTIMATION))), state)
-    if state["layout"] is not None:
+    if "icl" in state:
         _OF_MIXTURE.assign(fit, state)
     fit.learnt = state.get("learnt")
     fit.reach = Reach(*state.get("reach", ()))
     fit.estimator = fit.estimation.estimator or Estimator(fit.method)
-    if state.get("ranking") is not None:
-        _rejoin(fit)
-    return fit
+    return rejoined(fit, state.get("ranking"))
 
 
 def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
@@ -69,10 +50,8 @@ def _mixture_again(saved: Any, data: Any, options: dict[str, Any]) -> Any:
         options = options | {"start": dist}
     found = fit_model(model, data, **options)
     check_same_data(saved, found)
-    vars(found).update(Fields("model n_params at_limit notes trace ranking").of(saved), start=None)
-    if saved.ranking is not None:
-        _rejoin(found)
-    return found
+    vars(found).update(Fields("model n_params at_limit notes trace").of(saved), start=None)
+    return rejoined(found, saved.ranking)
 
 
 def _fitted_columns(dist: Any, matrix: Matrix) -> Matrix:
@@ -91,7 +70,7 @@ def with_rows(saved: SavedFit, data: Any, columns: dict[str, Any]) -> Fit:
     if saved.learnt is not None:
         found = pooled_fit(*(fit_model(model, data, **options) for model in (saved.learnt, saved.model)))
         check_same_data(saved, found)
-    elif saved.estimation.layout is None:
+    elif not hasattr(saved, "icl"):
         check_same_data(saved, found := fit_model(saved.model, data, **options))
     else:
         found = _mixture_again(saved, data, options)

@@ -24,6 +24,8 @@ from estimand.tasks.groups.regressions import RegressionGroups
 from estimand.tasks.groups.result import Groups
 
 _FIELDS = Fields("title key_columns columns reasons n_missing model notes", keys="all_keys")
+# A file has these only if the groups were compared.
+_COMPARISONS = ("comparison", "comparisons")
 
 
 def state(groups: Groups, whole: bool) -> dict[str, Any]:
@@ -35,7 +37,8 @@ def state(groups: Groups, whole: bool) -> dict[str, Any]:
     of_columns = (
         {"left_out": groups.left_out, "columns": groups.first_columns} if isinstance(groups, EachColumn) else {}
     )
-    return _FIELDS.of(groups) | of_columns | {"results": Encoded(results)}
+    compared = {name: own for name in _COMPARISONS if (own := getattr(groups, name, None))}
+    return _FIELDS.of(groups) | of_columns | compared | {"results": Encoded(results)}
 
 
 def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
@@ -44,9 +47,7 @@ def restore(state: dict[str, Any], supplied: Supplied) -> Groups:
     kind = EmpiricalGroups if isinstance(state["model"], Empirical) else kind
     kind = EachColumn if "left_out" in state else kind
     groups = kind(*table, state["results"].__getitem__, state["n_missing"])
-    if kind is EachColumn:
-        groups.left_out = state["left_out"]
-    groups.model, groups.notes = state["model"], state["notes"]
+    vars(groups).update({name: state[name] for name in ("model", "notes", "left_out", *_COMPARISONS) if name in state})
     return groups
 
 

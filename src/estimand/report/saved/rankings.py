@@ -1,5 +1,6 @@
 """A ranking, with each of its fits and its verdict."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -48,3 +49,21 @@ def with_rows(saved: SavedRanking, data: Any, columns: dict[str, Any]) -> Rankin
     if saved._judged:
         ranking.verdict = saved.verdict
     return ranking
+
+
+def ranking_of(chosen: Any) -> Ranking | None:
+    """That which a fit's size was chosen by. Its best is the fit itself, which must no longer point back at it."""
+    if (ranking := copy.copy(chosen.ranking)) is not None:
+        fits, ranking.fits = ranking.fits, [object.__new__(type(fit)) for fit in ranking.fits]
+        for fit, twin in zip(fits, ranking.fits, strict=True):
+            vars(twin).update(vars(fit), ranking=None)
+    return ranking
+
+
+def rejoined(chosen: Any, ranking: Ranking | None) -> Any:
+    """The fit, put back in its own ranking."""
+    chosen.ranking = ranking
+    if ranking is not None:
+        ranking.fits[[other.model for other in ranking.fits].index(chosen.model)] = chosen
+        ranking.best = ranking.fits[0]
+    return chosen

@@ -18,6 +18,7 @@ from estimand.methods.regression.solution import ConstantNodes, GLMSolution, Reg
 from estimand.model import holes
 from estimand.report.saved.distributions import require_code
 from estimand.report.saved.kinds import Fields, Supplied, as_arrays, check_same_data, check_same_estimates, codec_kind
+from estimand.report.saved.rankings import ranking_of, rejoined
 from estimand.results.intervals import ConfidenceIntervals
 from estimand.tasks.calls.regress import regress
 
@@ -119,6 +120,7 @@ def state(fit: Regression, whole: bool) -> dict[str, Any]:
         "bases": [_basis_state(basis) for basis in distinct],
         "predictors": [distinct.index(basis) for basis in predictors.bases],
         "prefixes": tuple(predictors.prefixes),
+        **({} if fit.ranking is None else {"ranking": ranking_of(fit)}),
     }
 
 
@@ -148,7 +150,7 @@ def restored(state: dict[str, Any], kind: type[Saved], solution_kind: type | Non
     fit = kind(solution, inputs, state["prior"])
     fit.notes, fit.robust_kind = state["notes"], state["robust"]
     fit.doubts = saved_doubts(state)
-    return fit
+    return rejoined(fit, state.get("ranking"))
 
 
 def saved_doubts(state: dict[str, Any]) -> list[str]:
@@ -189,4 +191,4 @@ def with_rows(saved: Regression, data: Any, columns: dict[str, Any]) -> Regressi
     found = regress(family=model.family, **arguments | columns)
     check_same_data(saved, found)
     check_same_estimates(saved.coef, found.coef, saved.stderr)
-    return as_robust_as(saved, found, cluster)
+    return rejoined(as_robust_as(saved, found, cluster), saved.ranking)

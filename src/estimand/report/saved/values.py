@@ -15,14 +15,8 @@ from estimand.data.quantities import LabReadings, Lives
 from estimand.families.base import Distribution
 from estimand.report.registry import saved_class
 from estimand.report.saved import distributions, privacy
-from estimand.report.saved.kinds import (
-    PARTS,
-    RECORDS,
-    Supplied,
-    codec,
-    codec_kind,
-    record_kind,
-)
+from estimand.report.saved.kinds import PARTS, RECORDS, Supplied, codec, codec_kind, record_kind
+from estimand.results.result import Result
 
 _TAG = "$"
 # What any result may say of its data. A file has each only if there is something to say.
@@ -117,12 +111,12 @@ def _encode_object(value: Any, whole: bool) -> Any:
     privacy.note(value)
     if isinstance(value, Distribution):
         return _tagged("distribution", distributions.state(value))
-    if kind := record_kind(value):
-        return _tagged(kind, (RECORDS.get(kind) or PARTS[kind]).of(value))
-    if kind := codec_kind(value):
+    if kind := record_kind(value) or codec_kind(value):
+        fields = RECORDS.get(kind) or PARTS.get(kind)
         with np.errstate(all="ignore"):
-            about = {name: own for name in _ABOUT_THE_DATA if (own := getattr(value, name, None))}
-            return _tagged(kind, codec(kind).state(value, whole) | about)
+            about = {name: getattr(value, name, None) for name in _ABOUT_THE_DATA if isinstance(value, Result)}
+            state = fields.of(value) if fields else codec(kind).state(value, whole)
+        return _tagged(kind, state | {name: own for name, own in about.items() if own})
     for kind, (cls, as_text, _) in _AS_TEXT.items():
         if isinstance(value, cls):
             return {_TAG: kind, "text": as_text(value)}
@@ -134,6 +128,8 @@ def _encode_object(value: Any, whole: bool) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     name = type(value).__name__
+    if isinstance(value, Result):
+        raise TypeError(f"a {name} cannot be saved by itself; save the fit that it came from")
     raise TypeError(f"{value!r:.60} cannot be saved, being a {name}; labels can be text, numbers, dates or tuples")
 
 
@@ -168,15 +164,16 @@ class Decoder:
             return distributions.restore(fields, self._supplied)
         if kind in _AS_TEXT:
             return _AS_TEXT[kind][2](fields["text"])
-        if kind in RECORDS:
-            return RECORDS[kind].constructed(saved_class(kind), fields)
         if kind in PARTS:
             return PARTS[kind].rebuilt(saved_class(kind), fields)
         if kind in ("index", *_PANDAS_LABELS):
             return _from_pandas(kind, fields)
+        about = {name: fields.pop(name) for name in _ABOUT_THE_DATA if name in fields}
         with np.errstate(all="ignore"):
-            about = {name: fields.pop(name) for name in _ABOUT_THE_DATA if name in fields}
-            result = codec(kind).restore(fields, self._supplied)
+            if kind in RECORDS:
+                result = RECORDS[kind].constructed(saved_class(kind), fields)
+            else:
+                result = codec(kind).restore(fields, self._supplied)
         for name, own in about.items():
-            setattr(result, name, own)
+            object.__setattr__(result, name, own)  # some results are frozen
         return result

@@ -9,12 +9,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
-from estimand.data.columns import (
-    as_column,
-    is_number,
-    missing_in,
-    same_length,
-)
+from estimand.data.columns import as_column, is_number, missing_in, same_length
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names
 from estimand.data.parts import renumbered, used_as

@@ -124,10 +124,8 @@ def posterior(
         NoEstimateError: The posterior is improper.
         EstimationError: A numerical posterior could not be computed reliably.
     """
-    effort, options = (
-        Effort.checked(draws, seed),
-        {"weights": weights, "truncated": truncated, "resolution": resolution},
-    )
+    effort = Effort.checked(draws, seed)
+    options = {"weights": weights, "truncated": truncated, "resolution": resolution}
     of_formula = {"y": y, "link": link, "offset": offset, "trials": trials, "context": context}
     of_formula["precision_weights"] = precision_weights
     if isinstance(model, str) and "~" in model:

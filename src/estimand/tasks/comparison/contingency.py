@@ -11,15 +11,9 @@ from estimand.data.weights import is_sampled
 from estimand.methods.categorical import FEWEST_EXPECTED, CategoricalFit
 from estimand.numerics.types import Array, Seed
 from estimand.results.fit import Estimator
-from estimand.results.nested import (
-    chi_square_test,
-    simulated_test,
-    wants_simulation,
-)
+from estimand.results.nested import chi_square_test, simulated_test, wants_simulation
 from estimand.results.result import Test
-from estimand.tasks.comparison.compared import (
-    NEEDS_LIKELIHOOD,
-)
+from estimand.tasks.comparison.compared import NEEDS_LIKELIHOOD
 from estimand.tasks.comparison.sides import OTHER_ROWS, SAMPLED_GROUPS, SLIGHT_SHIFT, STACKED_VALUES
 
 

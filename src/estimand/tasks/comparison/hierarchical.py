@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from estimand.errors import DataError, EstimationError
 from estimand.methods.hierarchical.solution import HierarchicalSolution
@@ -15,10 +14,10 @@ from estimand.methods.regression.result import Regression
 from estimand.methods.regression.solution import RegressionSolution
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.nested import chi_square_test, simulated_test, wants_simulation
+from estimand.results.nested import simulated_test, wants_simulation
 from estimand.results.result import Test
 from estimand.tasks.comparison.compared import NOT_NESTED, Side
-from estimand.tasks.comparison.regressions import ComparedRegression, remade_for
+from estimand.tasks.comparison.regressions import ComparedRegression, boundary_test, remade_for
 from estimand.tasks.comparison.sides import OTHER_ROWS
 
 # Each simulated data set takes two searches for variances.
@@ -47,19 +46,6 @@ def _parameters(solution: RegressionSolution) -> set[tuple[Any, ...]]:
         for key in smooth.penalties:
             found |= {(smooth.prefix, (smooth.term.by, level), key, key) for level in smooth.levels or [None]}
     return found
-
-
-def _mixture_test(statistic: float, df: int, boundaries: int) -> Test:
-    """Each variance that is zero under the null is as likely as not to be estimated as zero, and to add nothing."""
-    if not boundaries:
-        return chi_square_test(statistic, df)
-    idle = np.arange(boundaries + 1)
-    tails = np.where(idle < df, special.chdtrc(np.maximum(df - idle, 1), statistic), statistic <= 0)
-    pvalue = float(special.binom(boundaries, idle) @ tails) / 2**boundaries
-    method = (
-        f"a mixture of chi-squares on {df - boundaries} to {df} degrees of freedom, as a variance cannot be negative"
-    )
-    return Test("Likelihood ratio", statistic, min(pvalue, 1.0), method, df)
 
 
 class _Pair:
@@ -97,7 +83,7 @@ def hierarchical_test(restricted: Any, full: Any, method: str | None, replicates
     sides = Side([remade_for(restricted, full) or ComparedRegression(restricted)]), Side([wider])
     if not sides[0].has_rows_of(sides[1]):
         raise ValueError(OTHER_ROWS)
-    at_edge = wider.nesting(*sides).limiting is not chi_square_test
+    at_edge = wider.nesting(*sides).limiting is boundary_test
     gained = len(full.coef) + large.n_others - len(restricted.coef) - small.n_others
     if (df := gained + len(greater - lesser)) <= 0:
         raise ValueError("the second fit must estimate more parameters than the first")
@@ -121,7 +107,7 @@ def hierarchical_test(restricted: Any, full: Any, method: str | None, replicates
             statistic, df, nulls, "simulated data sets, each refitted", replicates or _REPLICATES, seed
         )
     else:
-        found = _mixture_test(statistic, df, at_edge + sum(key[-1] == key[-2] for key in greater - lesser))
+        found = boundary_test(statistic, df, at_edge + sum(key[-1] == key[-2] for key in greater - lesser))
     how = "The likelihoods are the restricted ones." if by_reml else "Both models are fitted by maximum likelihood."
     return replace(found, notes=(how, *found.notes))
 

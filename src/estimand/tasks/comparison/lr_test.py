@@ -13,13 +13,7 @@ from estimand.results.nested import wants_simulation
 from estimand.results.result import Test, count
 from estimand.results.table_fit import TableFit
 from estimand.results.univariate import FamilyFit
-from estimand.tasks.comparison.compared import (
-    NO_ROWS,
-    Compared,
-    ComparedFamily,
-    ComparedTable,
-    Side,
-)
+from estimand.tasks.comparison.compared import NO_ROWS, Compared, ComparedFamily, ComparedTable, Side
 from estimand.tasks.comparison.contingency import contingency_test
 from estimand.tasks.comparison.regressions import ComparedRegression, remade_for
 from estimand.tasks.comparison.sides import OTHER_ROWS, SAMPLED_GROUPS, compare

@@ -29,6 +29,7 @@ from estimand.numerics.seeds import own_rng
 from estimand.numerics.triangle import invert
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit
+from estimand.results.nested import chi_square_test
 from estimand.results.result import Test
 from estimand.tasks.calls.regress import regress
 from estimand.tasks.comparison.compared import (
@@ -44,6 +45,8 @@ from estimand.tasks.comparison.sides import OTHER_ROWS
 
 # What is left of a predictor that some columns can make, as a share of its size; and of rounding in an offset.
 _UNSPANNED, _ROUNDING = 1e-5, 1e-12
+# A statistic below this is zero but for rounding.
+_NO_GAIN = 1e-9
 # The places of the parameters that correspond across spellings and families.
 _CENTRE, _SPREAD = "<centre>", "<spread>"
 
@@ -175,7 +178,7 @@ class ComparedRegression(ComparedColumn):
         is_same = type(small[0].model.family) is type(large[0].model.family) and small[0].held == large[0].held
         if lost is not None:
             is_simple = not is_grouped and len(lost) == 1 and lost <= set(large[0].model.form.constants)
-            return Nesting(is_simple and not large[0].model.form.edges, limiting=_half_chi_square_test)
+            return Nesting(is_simple and not large[0].model.form.edges, limiting=boundary_test)
         if all(map(_is_least_squares, fits)):
             return _by_least_squares(restricted, full, small[0], large[0])._replace(is_same_model=is_same)
         is_regular = not (is_grouped and any(own.is_irregular for own in fits))
@@ -308,10 +311,15 @@ def _f_test(statistic: float, df: int, n: float, spare: float) -> Test:
     return Test("Likelihood ratio", statistic, float(special.fdtrc(df, spare, ratio)), method, df)
 
 
-def _half_chi_square_test(statistic: float, df: int) -> Test:
-    fewer = special.chdtrc(df - 1, statistic) if df > 1 else statistic < 1e-9
-    method = f"an even mixture of chi-squares on {df - 1} and {df} degrees of freedom, as at the edge of a range"
-    return Test("Likelihood ratio", statistic, float(special.chdtrc(df, statistic) + fewer) / 2, method, df)
+def boundary_test(statistic: float, df: int, boundaries: int = 1) -> Test:
+    """Each parameter that the null puts at an end of its range is as likely as not to stay there, and add nothing."""
+    if not boundaries:
+        return chi_square_test(statistic, df)
+    idle = np.arange(boundaries + 1)
+    tails = np.where(idle < df, special.chdtrc(np.maximum(df - idle, 1), statistic), statistic < _NO_GAIN)
+    pvalue = float(special.binom(boundaries, idle) @ tails) / 2**boundaries
+    method = f"a mixture of chi-squares on {df - boundaries} to {df} degrees of freedom, as at the edge of a range"
+    return Test("Likelihood ratio", statistic, min(pvalue, 1.0), method, df)
 
 
 def _on_one_pilot(restricted: Regression, large: RegressionSolution) -> RegressionSolution:

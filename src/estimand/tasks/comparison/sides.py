@@ -9,19 +9,10 @@ from estimand.errors import EstimationError
 from estimand.numerics.blas_threads import one_blas_thread
 from estimand.numerics.types import Array, Seed
 from estimand.progress import progress
-from estimand.results.nested import (
-    REPLICATES,
-    check_same_measure,
-    likelihood_ratio,
-    simulated_test,
-    wants_simulation,
-)
+from estimand.results.nested import REPLICATES, check_same_measure, likelihood_ratio, simulated_test, wants_simulation
 from estimand.results.result import Test, count
 from estimand.results.sandwich import ratio_from_gains
-from estimand.tasks.comparison.compared import (
-    Nesting,
-    Side,
-)
+from estimand.tasks.comparison.compared import Nesting, Side
 
 OTHER_ROWS = (
     "a likelihood-ratio test needs two fits of the same rows and weights, in the same order; "
