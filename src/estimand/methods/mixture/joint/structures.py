@@ -31,8 +31,8 @@ _SURVEYED_ROWS, _MOST_FINALISTS = 3000, 4
 _PATIENCE = 3
 # Below this many rows times squared columns, fitting every size takes little longer than a survey, and is surer.
 _LEAST_SCREENED = 200_000
-# A size is clearly the best if it leads by this share of BIC's charge for a component.
-_CLEAR_LEAD = 0.5
+# A size is clearly the best if it leads by these shares of BIC's charge for a component. Fewer are easier to search.
+_LEAD_ON_MORE, _LEAD_ON_FEWER = 0.5, 0.1
 
 
 def _misses_a_peak(fit: Any, matrix: Matrix, seed: Seed) -> bool:
@@ -132,5 +132,6 @@ def first_contender(model: Any, matrix: Matrix, seed: Seed) -> Any:
     if len(found) < 2 or found[0].k not in model.k:
         return None
     added = matrix.width + 1 + structure.n_params(2, matrix.width) - structure.n_params(1, matrix.width)
-    is_clear = found[0].score - found[1].score > _CLEAR_LEAD * added * np.log(matrix.total_weight) / 2
-    return found[0].dist if is_clear else None
+    best, charge = found[0], added * np.log(matrix.total_weight) / 2
+    leads = ((best.score - own.score, _LEAD_ON_MORE if own.k > best.k else _LEAD_ON_FEWER) for own in found[1:])
+    return best.dist if all(lead > share * charge for lead, share in leads) else None
