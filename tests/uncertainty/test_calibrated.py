@@ -289,3 +289,15 @@ def test_other_uses_of_a_test_with_no_failures():
     assert es.fit(es.Uniform(low=0), data).confint()["high"] == pytest.approx((1000 / (1 - 0.025**0.05), np.inf))
     groups = es.fit(es.Exponential(), data, by=np.arange(20) // 10)
     assert_allclose(groups.estimate(lambda d: d.mean, side="lower").to_frame()["low"], 10_000 / -np.log(0.05))
+
+
+@pytest.mark.parametrize("seed", [21, 28, 35, 36])
+def test_an_end_that_lies_at_a_limit_is_the_limits_own(seed):
+    x, levels = RNG(seed).exponential(10, 50), [0.5, 0.8, 0.9, 0.95, 0.99]
+    fit = es.fit(es.Lomax(), x)
+    lows = [fit.estimate(lambda dist: dist.quantile(0.99), level=level).low for level in levels]
+    assert np.all(np.diff(lows) < 0)
+    top = stats.lomax(fit.dist.shape, scale=fit.dist.scale).logpdf(x).sum()
+    for level, low in zip(levels[-2:], lows[-2:], strict=True):
+        fall = top - stats.expon(scale=low / np.log(100)).logpdf(x).sum()
+        assert_allclose(2 * fall, stats.chi2(1).ppf(level), rtol=5e-3)

@@ -28,6 +28,8 @@ _THREADED = 12
 MOST_STEPS = 16
 # Beyond this noncentrality, a combination of a Normal's mean and sd has the distribution of the sd alone.
 _ALL_SPREAD = 1e3
+# A ridge is taken to lie at a limit if the step onto it is over this share of the way there.
+_TOWARDS_LIMIT = 0.3
 
 
 class NormalErrors(NamedTuple):
@@ -82,6 +84,8 @@ class Calibration(NamedTuple):
 
     canonical: Callable[[Array], tuple[Array, Array]] | None
     normal_errors: NormalErrors | None = None
+    # The coordinates at whose zero the family is a limit. There r* does not exist, and the profile's end stands.
+    limits: tuple[int, ...] = ()
 
     @classmethod
     def of_canonical_coordinates(cls, surface: Neighbourhood) -> "Calibration":
@@ -94,6 +98,9 @@ class Calibration(NamedTuple):
         # By Cramer's rule, this is the determinant of the move beside the slopes along the level set.
         departure = np.linalg.det(slopes - normal[..., None] * (np.vecmat(normal, slopes) - move)[..., None, :])
         found = np.log(departure / np.sqrt(contact.information) / root) / root
+        for place in self.limits:
+            is_inside = np.abs(contact.to_ridge[..., place]) < _TOWARDS_LIMIT * np.abs(contact.point[..., place])
+            found = np.where(is_inside, found, 0.0)
         return found + self.normal_errors.remainder(contact) if self.normal_errors else found
 
     def follow(

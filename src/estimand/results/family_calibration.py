@@ -9,6 +9,7 @@ from estimand.data.sample import Sample
 from estimand.data.sketch import tabulate
 from estimand.engine.likelihood import Likelihood, Problem, with_row_values
 from estimand.engine.solution import FamilySolution
+from estimand.families.constraints import TowardsLimit
 from estimand.families.family import Family
 from estimand.numerics.types import Array, Value
 from estimand.results.calibration import FEW_OBSERVATIONS, Calibration, NormalErrors
@@ -107,4 +108,5 @@ def calibration_for(likelihood: Likelihood, surface: Neighbourhood, rows: Rows, 
     glm = vars(vars(family).get("log_family") or family).get("glm")
     is_normal = glm and glm.is_squares and problem.is_complete and likelihood.size == 2
     tangent = TangentModel(stencil_at, surface.point, rows, problem.lattice)
-    return Calibration(tangent, NormalErrors(n, 1, sd_ratio) if is_normal else None)
+    limits = tuple(place for place, own in enumerate(likelihood.chart.holes.values()) if isinstance(own, TowardsLimit))
+    return Calibration(tangent, NormalErrors(n, 1, sd_ratio) if is_normal else None, limits)

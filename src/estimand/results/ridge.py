@@ -40,6 +40,7 @@ class Contact(NamedTuple):
     root: Array
     information: Array  # the determinant of that along the level set
     steepness: Array  # of the log-likelihood, across the level set
+    to_ridge: Array  # the step from `point` that would remove what error is left
 
 
 class RidgeEnd(NamedTuple):
@@ -126,7 +127,8 @@ def follow_ridge(
 
         is_known = is_ridge & (aside < _NEAR_RIDGE * np.abs(root)) & (np.abs(root - aim.root) < _NEAR_AIM)
         if correction is not None and is_known.any():
-            shift = correction(Contact(_only(is_known, point), normal, root, spectrum.prod(axis=-1), _length(gradient)))
+            information, to_ridge = spectrum.prod(axis=-1), np.vecmat(onto, axes)
+            shift = correction(Contact(_only(is_known, point), normal, root, information, _length(gradient), to_ridge))
             aim.learn(is_known := is_known & (np.abs(shift) < _MOST_CORRECTION), root, root + shift, aside)
 
         # What the last step would leave: its own square, and the change in the correction along it.
