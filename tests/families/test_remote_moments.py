@@ -53,3 +53,9 @@ def test_the_tail_mean_of_a_log_gamma(shape, rate):
 def test_a_multiple_of_the_limit_is_reached_however_it_is_written(limit, written):
     total = es.Compound(es.Poisson(3), es.Pareto(3, 1), limit=limit)
     assert total.cdf([written, 3 * limit]) == pytest.approx(stats.poisson.cdf(3, 3))
+
+
+def test_a_quantile_beyond_the_floats_is_infinite():
+    # The tail falls as x^-0.02, which is still 1e-7 at the greatest float.
+    dist = es.Mixture([es.StudentT(df=0.02, loc=0, scale=1), es.Normal(0, 1)], weights=[0.5, 0.5])
+    assert dist.quantile([1e-9, 1 - 1e-9]).tolist() == [-np.inf, np.inf]

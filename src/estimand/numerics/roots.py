@@ -59,7 +59,7 @@ def solve_increasing(
             here = np.where(high == np.inf, _LAST_FLOAT, np.where(low == -np.inf, -_LAST_FLOAT, here))
         if count < len(active):
             active, here, low, high = active[is_open], here[is_open], low[is_open], high[is_open]
-    return x
+    return np.where(np.abs(x) >= _LAST_FLOAT, np.copysign(np.inf, x), x)
 
 
 def first_whole(reached: Callable[[Array, Array], Array], guess: Array, low: Value, high: Value) -> Array:
