@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import estimand as es
+from estimand.families.placed import placed_like
 from estimand.model.support import estimated_edges
 
 RNG = np.random.default_rng
@@ -155,3 +156,29 @@ def test_a_stray_or_a_change_of_unit_does_not_move_a_truncation():
     metric = es.fit(es.Normal(), (x * 2.54).round(1), resolution=2.54, truncated=(167.6, 180.3))
     for fit, unit in ((stray, 1), (metric, 2.54)):
         assert fit.params["mean"] / unit == pytest.approx(inches.params["mean"], abs=inches.stderr["mean"] / 2)
+
+
+def test_frequencies_are_given_the_candidates_of_the_rows_that_they_stand_for():
+    x = np.r_[np.round(RNG(0).normal(7, 0.6, 300) * 6) / 6.1, 17.5, 19.3, 20.7]
+    values, counts = np.unique(x, return_counts=True)
+    tabled, listed = es.select(values, weights=counts), es.select(x)
+    assert "Mixture(StudentT(df=4), k=2)" in {*tabled.names, *tabled.skipped}
+    assert tabled.names[:3] == listed.names[:3]
+
+
+def test_no_search_is_spent_on_a_kink_that_truncation_hides():
+    narrow = es.GEV(loc=-79.5, scale=0.244, shape=0.392)
+    with np.errstate(all="ignore"):
+        assert placed_like(es.GEV(), narrow, 27.8) is not None
+        assert placed_like(es.GEV(), narrow, 27.8, (19.0, 121.0)) is None
+
+
+def test_a_mixture_with_trials_for_each_row_is_ranked():
+    rng = RNG(0)
+    n = rng.integers(40, 60, 200)
+    y = rng.binomial(n, np.where(np.arange(200) < 60, 0.7, 0.2))
+    ranking = es.select(y, [es.Binomial(n=n), es.Mixture(es.Binomial(n=n), k=2)])
+    mixture = ranking.best.dist
+    masses = sum(w * stats.binom(n, part.p).pmf(y) for w, part in zip(mixture.weights, mixture.components, strict=True))
+    assert_allclose(ranking.best.loglik, np.log(masses).sum())
+    assert_allclose(sorted(mixture.weights), [0.3, 0.7], atol=1e-3)

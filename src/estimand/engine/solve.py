@@ -273,7 +273,7 @@ class _PlacingSearch(_FamilySearch):
         if not stuck or (end := max(stuck, key=height)).member.why_degenerate():
             return None
         problem, member = self._problem, end.objective.dist(end.point)
-        twin = placed_like(problem.model, member, problem.spread)
+        twin = placed_like(problem.model, member, problem.spread, problem.sample.source.window)
         return twin if twin and total_if_wrong(problem, member) is None else None
 
     def _is_on_cusp(self, member: Family) -> bool:

@@ -23,6 +23,7 @@ _ROUNDING = 8 * np.finfo(float).eps
 _LONG_STEP = 2.0**400
 # A corner is linear in some parameters if solving for them gives back their values to this share.
 _SAME_VALUE = 1e-6
+_Window = tuple[Value, Value] | None
 _OUTWARD = {"lower end": -1, "upper end": 1}
 
 
@@ -111,7 +112,7 @@ def _can_be_placed(model: Family) -> bool:
     return is_plain and not isinstance(model, Placed) and bool(model.holes) and not model.batch_shape
 
 
-def _corners(model: Family, member: Family, width: float) -> dict[str, Literal["edge", "kink"]]:
+def _corners(model: Family, member: Family, width: float, window: _Window) -> dict[str, Literal["edge", "kink"]]:
     """The jumps and kinks of this member that some hole moves, and that no declared one stands for."""
     places = member.possible_corners()
     unknown = member.unchecked(member.given | dict.fromkeys(model.holes, np.float64("nan"))).possible_corners()
@@ -123,18 +124,20 @@ def _corners(model: Family, member: Family, width: float) -> dict[str, Literal["
         if corner in _OUTWARD:
             if density_beside(member, place, -_OUTWARD[corner], width) == "finite":
                 found[corner] = "edge"
+        elif window and not np.any((window[0] <= place) & (place <= window[1])):
+            continue  # a kink that truncation hides leaves the likelihood smooth
         elif corner_at(member, place, width) == "kink" or is_sharp_cusp(member, place, width):
             found[corner] = "kink"
     return found
 
 
 @np.errstate(all="ignore")
-def placed_like(model: Family, member: Family, width: float) -> Placed | None:
+def placed_like(model: Family, member: Family, width: float, window: _Window = None) -> Placed | None:
     """The model's twin, if this member has corners that no parameter states, and a hole can stand for each one.
 
-    `width` is about the member's spread.
+    `width` is about the member's spread, and `window` is the range that the data was truncated to.
     """
-    if not (_can_be_placed(model) and (corners := list(_corners(model, member, width)))):
+    if not (_can_be_placed(model) and (corners := list(_corners(model, member, width, window)))):
         return None
     # A prior is on the family's own parameter, which must then stay.
     free = [name for name in model.holes if model.given[name] is None and not model.declared[name].irregular]

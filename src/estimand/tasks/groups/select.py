@@ -92,7 +92,7 @@ class _Contests:
             if not model.support.whole:
                 self._enter_family(name, model, self.open & ~self._counted, stacks.resolution)
                 self._enter_family(name, model, self._counted, 1.0)
-        one_by_one(list(self._mixed), partial(self._enter_own, False), self._mixed.__setitem__)
+        one_by_one(list(self._mixed), self._own_densities, self._mixed.__setitem__)
 
     def _enter_family(self, name: str, model: Family, chosen: Array, resolution: float | None) -> list[int]:
         stacks, entered = self._stacks, []
@@ -114,10 +114,13 @@ class _Contests:
         contest, sample = self._contest(index)
         named = by_name(models or default_candidates(sample, None)[0])
         own = {name: model for name, model in named.items() if name not in self._families}
-        return self._enter_own(True, index, _Own(contest, sample, own))
+        return self._enter_own(index, _Own(contest, sample, own), are_counts=True)
 
-    def _enter_own(self, are_counts: bool, index: int, own: _Own | None = None) -> _Own:
-        contest, sample, models = own = own or self._mixed[index]
+    def _own_densities(self, index: int) -> _Own:
+        return self._enter_own(index, self._mixed[index], are_counts=False)
+
+    def _enter_own(self, index: int, own: _Own, are_counts: bool) -> _Own:
+        contest, sample, models = own
         contest.rivals += [
             Rival(family, len(family.holes), entry.score, entry.loglik, entry.dist)
             for entry in self._entries[index]

@@ -75,7 +75,8 @@ def default_candidates(sample: Sample, period: float | None) -> tuple[list[Distr
     families = _CONTINUOUS if reason else _COUNTS + _CONTINUOUS
     skipped = {family.__name__: reason for family in _COUNTS if reason}
     rows = sample.pilot
-    low, high = np.nanquantile(np.where(np.isfinite(x := rows.representatives()), x, np.nan), [0.1, 0.9])
+    x = rows.representatives()
+    low, high = np.quantile(x, [0.1, 0.9], weights=rows.frequencies, method="inverted_cdf")
     if low < high and max(sample.extent.greatest_lower - high, low - sample.extent.least_upper) > 3 * (high - low):
         mixtures.append(Mixture(StudentT(df=4), k=2))  # an outlier would take a Normal component for itself
     seen = rows.take(np.isfinite(rows.high - rows.x))

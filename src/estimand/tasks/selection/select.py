@@ -16,6 +16,7 @@ from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import Histogram
 from estimand.families.density.kde import KDE
 from estimand.families.family import Family
+from estimand.families.flat import flatten
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import as_model, fit_model
 from estimand.numerics.types import Seed
@@ -85,15 +86,17 @@ def rank_column(
                     contest.allow_for_rounding(models)
                 for name, model in named.items():
                     if is_discrete(model) == are_counts:
-                        own = (
-                            isinstance(model, Family)
-                            and not isinstance(model, Mixture | Nonparametric)
-                            and by_row(model)
-                        )
+                        own = _given_by_row(model)
                         rows = read_sample(data, weights, truncated, resolution, own) if own else sample
                         contest.enter(name, model, rows)
                         advance(1)
         return contest.ranking(skipped, seed)
+
+
+def _given_by_row(model: Distribution) -> dict[str, Any]:
+    if isinstance(model, Mixture):
+        return by_row(flatten(model)) if model.batch_shape else {}
+    return by_row(model) if isinstance(model, Family) and not isinstance(model, Nonparametric) else {}
 
 
 def _select_labels(labels: Any, models: list[Distribution] | None, criterion: str, **options: Any) -> Ranking:
