@@ -190,3 +190,34 @@ def test_uneven_rounding_neither_rejects_a_true_model_nor_hides_a_wrong_one(how)
 
     assert sum(pvalue(rng.normal(20, 2, 500)) < 0.05 for _ in range(8)) <= 2
     assert pvalue(16 + rng.gamma(4, 1, 500)) < 0.05
+
+
+@pytest.mark.parametrize("n, far", [(60, [400, 900]), (300, [-100, 200]), (2000, [200, 260])])
+def test_a_mixture_that_rests_on_two_outliers_is_tested_and_says_so(n, far):
+    verdict = es.select(np.r_[RNG(2).normal(50, 6, n), far]).verdict
+    assert verdict.kind in ("fits", "several") and verdict.test.failed == 0
+    assert "One component rests on only 2 of the values" in verdict.text
+
+
+@pytest.mark.parametrize("bulk", [stats.norm(50, 6), stats.gamma(12, scale=4), stats.uniform(30, 40)])
+def test_beside_two_outliers_a_mixture_is_rejected_as_its_other_component_would_be(bulk):
+    x = bulk.rvs(400, random_state=RNG(0))
+    alone = stats.goodness_of_fit(stats.norm, x, n_mc_samples=199, rng=0).pvalue
+    found = es.fit(es.Mixture(es.Normal(), k=2), np.r_[x, 200, 260]).gof(replicates=199)
+    assert (found.pvalue < 0.05) == (alone < 0.05)
+
+
+@pytest.mark.parametrize("n", [2000, 40_000])
+def test_the_data_sets_of_a_verdict_keep_enough_rare_values_to_be_fitted(n):
+    counts = np.r_[np.zeros(n - 12), 1, 1, 1, 1, 1, 2, 2, 3, 4, 5, 7, 11]
+    amounts = np.r_[np.zeros(n - 14), stats.gamma(2).ppf((np.arange(14) + 0.5) / 14)]
+    for x, model in ((counts, es.NegativeBinomial()), (amounts, es.ZeroInflated(es.Gamma()))):
+        verdict = es.select(x, [model]).verdict
+        assert verdict.kind == "fits" and verdict.test.failed == 0
+
+
+def test_a_component_is_judged_by_its_uncensored_rows():
+    x = RNG(0).normal(50, 6, 300)
+    data = es.Censored.right(np.r_[np.minimum(x, 55), 200, 260], np.r_[x < 55, True, True])
+    verdict = es.select(data, [es.Mixture(es.Normal(), k=2)]).verdict
+    assert verdict.kind == "fits" and "rests on only 2 of the values" in verdict.text

@@ -7,12 +7,15 @@ import numpy as np
 from estimand.data.life_table import life_table
 from estimand.data.observed import are_lives
 from estimand.data.rows import Lattice, Rows
-from estimand.data.sketch import sketch
+from estimand.data.sketch import sketch, tabulate
 from estimand.engine.likelihood import Problem
 from estimand.engine.refit import Refits, Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import solve
+from estimand.families.bounded import Beta
 from estimand.families.family import Family
+from estimand.families.flat import Flat
+from estimand.families.slots import Slot
 from estimand.numerics.types import Array
 from estimand.results.misfit import Misfit
 from estimand.results.replicas import Source, simulation, size_of, stacks
@@ -36,6 +39,12 @@ Solver = Callable[[Problem, Family], FamilySolution]
 _ENOUGH_ROWS = 2000
 _MOST_ROWS = 50_000
 _QUICK_ROWS_PER_PARAMETER = 150
+# Where nearly all the values are the same, as with rare events, they need this many of the others.
+_OTHER_ROWS = 100
+# A component that expects fewer rows often draws too few for a fit.
+_ROWS_FOR_A_COMPONENT = 6
+# A quarter of a row on each side keeps the weight of a component that draws none from 0.
+_SOME_WEIGHT = Beta(1.25, 1.25)
 
 
 def testable(solution: FamilySolution, solver: Solver = solve) -> FamilySolution:
@@ -76,8 +85,37 @@ def null_design(solution: FamilySolution, is_quick: bool = False) -> Source:
     recorded, enough = None if solution.problem.lattice else apparent_lattice(sample), _ENOUGH_ROWS
     if is_quick and not recorded:
         enough = min(enough, _QUICK_ROWS_PER_PARAMETER * max(len(solution.problem.model.holes), 2))
-    size = max(round(min(size_of(sample), enough / (informative or 1.0), _MOST_ROWS)), 1)
-    return simulation(solution, size, recorded)
+    others = 1 - tabulate(rows.x, rows.weights)[1].max() / rows.frequencies.sum()
+    needed = max(enough / (informative or 1.0), _OTHER_ROWS / max(others, 1 / _MOST_ROWS))
+    return simulation(solution, max(round(min(size_of(sample), needed, _MOST_ROWS)), 1), recorded)
+
+
+def _own_holes(model: Family, slot: Slot) -> set[str]:
+    return {slot.flat(name) for name in slot.names if name not in slot.tied} & set(model.holes)
+
+
+def scant_components(solution: FamilySolution, n: float) -> dict[int, float]:
+    """A mixture's estimated components that show their shape by too few of `n` rows, and by how many."""
+    dist, sample = solution.dist, solution.problem.sample
+    if not isinstance(dist, Flat):
+        return {}
+    shares, rows = np.array(dist.mixture.weights), sample.pilot
+    seen = rows.take(np.isfinite(rows.high - rows.x))
+    if (sample.source.upper is not None or rows.window) and len(seen) and not dist.batch_shape:
+        shares = seen.frequencies @ dist.mixture.responsibilities(seen.representatives()) / rows.frequencies.sum()
+    estimated = (place for place, slot in enumerate(dist.slots) if _own_holes(solution.problem.model, slot))
+    return {place: n * shares[place] for place in estimated if n * shares[place] < _ROWS_FOR_A_COMPONENT}
+
+
+def _refitter(solution: FamilySolution, n: float) -> Refitter:
+    """A scant component keeps its own parameters, and only its weight is estimated again."""
+    model, dist = solution.problem.model, solution.dist
+    if not (isinstance(model, Flat) and (scant := scant_components(solution, n))) or solution.problem.priors:
+        return Refitter.like(solution)
+    changes = {name: _SOME_WEIGHT for name in model.holes if name.startswith("stick")}
+    changes |= {name: dist.given[name] for place in scant for name in _own_holes(model, model.slots[place])}
+    problem = Problem(model.replace(**changes), solution.problem.sample)
+    return Refitter(problem, dist, [name for name in solution.pinned if name not in changes])
 
 
 def _distance(solution: FamilySolution, misfit: Misfit) -> float:
@@ -128,7 +166,8 @@ def trial(
     name, measure, power = choices[statistic or next(iter(choices))]
     solution = testable(whole, solver)
     problem, misfit = solution.problem, observed_misfit(solution)
-    design, refit = null_design(solution, first is not None), refit or Refitter.like(solution)
+    design = null_design(solution, first is not None)
+    refit = refit or _refitter(solution, design.n)
 
     def nulls() -> Iterator[Array]:
         for rows in stacks(design, replicates, rng, "goodness of fit", first=first):

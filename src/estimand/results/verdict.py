@@ -11,7 +11,7 @@ from scipy import special
 from estimand.engine.solution import FamilySolution
 from estimand.errors import EstimationError
 from estimand.numerics.seeds import own_rng
-from estimand.results.gof import observed_misfit, testable, trial
+from estimand.results.gof import observed_misfit, scant_components, testable, trial
 from estimand.results.misfit import Misfit
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Part, Result, count
@@ -156,6 +156,17 @@ def _censoring_words(fit: FamilyFit | TableFit, passes: bool) -> list[str]:
     return [censored, *[few] * (passes and known < TOO_FEW_TO_TELL)]
 
 
+def _scant_words(fit: FamilyFit | TableFit) -> list[str]:
+    """A mixture can pass its test by giving a few outliers a component of their own."""
+    if isinstance(fit, TableFit):
+        return []
+    scant = list(scant_components(fit._solution, fit.n).values())
+    if not (rows := round(sum(scant))):
+        return []
+    whose = "One component rests" if len(scant) == 1 else f"{len(scant)} components rest"
+    return [f"{whose} on only {rows} of the values, too few to test a shape; check whether they are outliers."]
+
+
 def _kernel_density(fit: FamilyFit | TableFit, resolution: float | None) -> str | None:
     """The call for one that would take this data: exact values, none of them hidden, and not just counts."""
     if isinstance(fit, TableFit):
@@ -223,6 +234,6 @@ def judge(ranking: "Ranking") -> Verdict:
         kind, sentences = "fits", [f"{names[chosen]} fits {evidence}; its cdf is {size}."]
     if chosen:
         sentences.append(f"{names[0]} ranks higher, but fails the same test.")
-    sentences += _censoring_words(best, kind != "none")
+    sentences += _scant_words(ranking.fits[chosen]) + _censoring_words(best, kind != "none")
     sentences += [tail_words(*tails)] if tails else []
     return Verdict(kind, (names[chosen], *others), " ".join([*sentences, *test.notes]), test, *(tails or ()))
