@@ -182,3 +182,9 @@ def test_a_mixture_with_trials_for_each_row_is_ranked():
     masses = sum(w * stats.binom(n, part.p).pmf(y) for w, part in zip(mixture.weights, mixture.components, strict=True))
     assert_allclose(ranking.best.loglik, np.log(masses).sum())
     assert_allclose(sorted(mixture.weights), [0.3, 0.7], atol=1e-3)
+    model, is_odd = es.Mixture(es.Binomial(n=n), k=2), np.arange(200) % 2
+    alone = es.fit(es.Mixture(es.Binomial(n=n[1::2]), k=2), y[1::2])
+    assert_allclose(es.fit(model, y, by=is_odd).to_frame()["loglik"].iloc[1], alone.loglik)
+    assert_allclose(es.select(y, [model], by=is_odd).to_frame()["bic"].iloc[1], alone.bic)
+    with pytest.raises(ValueError, match="cannot be cross-validated"):
+        es.select(y, [model], criterion="cv")

@@ -23,6 +23,7 @@ from estimand.data.weights import declared, is_sampled
 from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError
 from estimand.families.base import Distribution
+from estimand.families.mixture import Mixture
 from estimand.numerics.types import Array
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.result import Groups, one_by_one
@@ -67,6 +68,8 @@ class Split:
 
     def model(self, model: Distribution, index: int) -> Distribution:
         """`model` with any values that it holds row by row cut to one group."""
+        if isinstance(model, Mixture) and model.batch_shape:
+            return model.replace(components=[self.model(part, index) for part in model.components])
         held = self._held(model)
         return with_values(model, rows_of(held, self.grouping.rows(index), self._length)) if held else model  # type: ignore[arg-type]
 

@@ -37,7 +37,7 @@ def _possible(model: Family, stacks: Stacks, resolution: float | None) -> Array:
 
 
 def _is_stackable(model: Distribution) -> bool:
-    return isinstance(model, Mixture) or (is_parametric(model) and not by_row(model))
+    return not model.batch_shape if isinstance(model, Mixture) else is_parametric(model) and not by_row(model)
 
 
 class _GroupEntry(NamedTuple):

@@ -149,6 +149,8 @@ class Contest:
 
     def _fit(self, model: Distribution, sample: Sample, to_reach: float = -np.inf) -> Any:
         if isinstance(model, Mixture):
+            if model.batch_shape and self._criterion == "cv":
+                raise ValueError('a mixture with a setting for each row cannot be cross-validated; use criterion="bic"')
             return fit_candidate(model, sample, to_reach)
         if isinstance(model, Categorical) or (isinstance(model, Family) and not isinstance(model, Nonparametric)):
             return fit_model(model, sample)
