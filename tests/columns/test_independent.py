@@ -182,3 +182,23 @@ def test_refusals(classes):
         es.fit(es.Mixture(es.Independent({"cost": es.Uniform()}), k=2), TABLE)
     with pytest.raises(TypeError, match="no posterior"):
         classes.posterior("weak")
+
+
+def test_a_classifier_of_numbers_and_labels_is_naive_bayes(tmp_path):
+    rng = np.random.default_rng(0)
+    kind = rng.choice(["a", "b"], 300)
+    # One class never has the last level.
+    region = np.where(kind == "a", rng.choice(LEVELS[:2], 300), rng.choice(LEVELS, 300))
+    table = pd.DataFrame({"cost": rng.normal(2 * (kind == "b")), "region": region})
+    rule = es.classifier(es.Independent({"cost": es.Normal(), "region": es.Categorical()}), table, kind)
+    new = pd.DataFrame({"cost": [0.5, 1.5, 1.0], "region": LEVELS})
+    joint = np.transpose(
+        [
+            stats.norm(own["cost"].mean(), own["cost"].std(ddof=0)).pdf(new["cost"])
+            * [np.sum(own["region"] == level) for level in LEVELS]
+            for _, own in table.groupby(kind)
+        ]
+    )
+    rule.save(path := tmp_path / "rule.json")
+    for found in (rule, es.load(path)):
+        assert_allclose(found.predict_proba(new[["region", "cost"]]), joint / joint.sum(1, keepdims=True), atol=1e-12)

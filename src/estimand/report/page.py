@@ -28,6 +28,7 @@ from estimand.results.ranking import Ranking
 from estimand.results.result import Estimate, Heading, Part, Result, Table, parts_of
 from estimand.results.shown_level import showing_level
 from estimand.tasks.groups.plain import key_text
+from estimand.tasks.processes import map_in_processes
 
 _SIZE = (5.4, 3.9)
 # A layer with more marks than this is stored as pixels.
@@ -136,14 +137,18 @@ def _as_html(items: Iterable[Part | Result], reword: Callable[[str], str], headi
 
 def _sections(
     groups: Any, added: Mapping[Any, Any], level: float, reword: Callable[[str], str], options: dict[str, Any]
-) -> Iterator[Section]:
-    for place, key in enumerate(islice(groups, _MOST_SECTIONS)):
-        if isinstance(own := groups[key], Estimate):  # its row in the table says it all
-            return
-        found = _led_by(opening(own, level), added.get(key, ()))
-        words = _as_html([*found.parts, *added.get(key, ()), getattr(own, "best", own)], reword, "h4")
+) -> list[Section]:
+    def section(place: int) -> Section:
+        own, answers = groups[keys[place]], added.get(keys[place], ())
+        found = _led_by(opening(own, level), answers)
+        words = _as_html([*found.parts, *answers, getattr(own, "best", own)], reword, "h4")
         drawn = list(islice(_pictures(own, options), int(place < _MOST_PICTURED)))
-        yield Section(printable(key_text(key)), printable(found.headline), found.tone, words, drawn)
+        return Section(printable(key_text(keys[place])), printable(found.headline), found.tone, words, drawn)
+
+    keys = list(islice(groups, _MOST_SECTIONS))
+    if keys and isinstance(groups[keys[0]], Estimate):  # its row in the table says it all
+        return []
+    return map_in_processes(section, range(len(keys)), "sections")
 
 
 def _led_by(found: Findings, parts: Iterable[Any]) -> Findings:
@@ -175,7 +180,7 @@ def write_report(
     options |= {"level": level} if level != LEVEL else {}  # pictures have their own defaults, such as no band
     with np.errstate(all="ignore"), showing_level(level):
         found, drawn = _led_by(findings(result, level), parts), list(_pictures(result, options))
-        sections = list(_sections(result, by_group, level, reword, options)) if isinstance(result, Mapping) else []
+        sections = _sections(result, by_group, level, reword, options) if isinstance(result, Mapping) else []
     reading: list[Part] = [Heading("How the file was read"), *file_notes] if file_notes else []
     source = resources.files("estimand.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)

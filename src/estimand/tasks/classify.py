@@ -118,6 +118,10 @@ class DensityClassifier(Classifier):
     def _in_blocks(self) -> bool:  # type: ignore[override]
         return not any(isinstance(found.dist, Nonparametric) for found in self.fits.values())
 
+    def _read(self, data: Any) -> Array:
+        dist: Any = next(iter(self.fits.values())).dist
+        return super()._read(dist.coded(data) if getattr(dist, "labels", None) else data)
+
     @cached_property
     def _linear(self) -> tuple[Array, Array, Array] | None:
         """Where the classes are Normals with one covariance: a centre, and each log density's slopes and height."""

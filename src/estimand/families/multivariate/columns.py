@@ -179,6 +179,10 @@ class ByColumn(Multivariate):
         """The levels of each column that is not of numbers."""
         return {name: levels for name, margin in self.margins.items() if (levels := text_levels(margin))}
 
+    def coded(self, x: Any) -> Array:
+        """Rows as the numbers that the formulas take."""
+        return self._points(x)
+
     def _points(self, x: Any) -> Array:
         self.require_complete()
         if not self.labels or isinstance(x, Matrix) or (type(x) is np.ndarray and x.dtype.kind == "f"):

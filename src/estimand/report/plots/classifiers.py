@@ -68,5 +68,5 @@ def _priors(rule: Any, ax: Any = None) -> Any:
 def of_classifier(rule: Any) -> dict[str, Picture]:
     dists = [fit.dist for fit in rule.fits.values()] if isinstance(rule, DensityClassifier) else []
     # Labels have no axis, and a row of shares or of split counts cannot move in one column alone.
-    is_free = not any(isinstance(dist, Categorical | Composition) for dist in dists)
+    is_free = not any(isinstance(dist, Categorical | Composition) or getattr(dist, "labels", None) for dist in dists)
     return ({"regions": partial(_regions, rule)} if is_free else {}) | {"priors": partial(_priors, rule)}

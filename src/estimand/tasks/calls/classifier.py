@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_number, missing_in, same_length
+from estimand.data.columns import as_column, is_lazy, is_number, missing_in, same_length
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names
 from estimand.data.parts import renumbered, used_as
@@ -23,7 +23,9 @@ from estimand.families.constraints import nonnegative
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.knn import KNN
 from estimand.families.multivariate.base import Multivariate
+from estimand.families.multivariate.columns import Independent
 from estimand.families.multivariate.normal import STRUCTURES, MultivariateNormal
+from estimand.methods.columns.reading import Choice, read_columns
 from estimand.methods.density.knn import neighbours, read_table
 from estimand.methods.fit import as_model, fit_model
 from estimand.methods.mixture.rounded import can_round, honouring_steps, ready_for, rounded_if_needed
@@ -145,6 +147,10 @@ def classifier(
     options = Arguments.read(data, options, labels=labels, model=model).options
     if isinstance(data, Censored) or options.keys() - {"weights"}:
         return _by_groups(model, data, labels, priors, tied, **options)
+    if isinstance(model, Independent) and not is_lazy(data):
+        # The classes share each column's levels, but each chooses its own families.
+        model, table = read_columns(model, data, options.get("weights"), lambda *_: Choice(None))
+        data = table.as_columns()
     try:
         rows, names = as_rows_or_labels(data)
     except NeedsMemoryError:
