@@ -70,6 +70,22 @@ def test_long_data(truth):
     assert test.distance < 0.003
 
 
+@pytest.mark.parametrize("n", [10_000, 100_000])
+def test_long_data_in_memory_has_the_statistic_of_its_rows(n):
+    x = RNG(0).normal(size=n)
+    below = np.sort(stats.norm(x.mean(), x.std()).cdf(x))
+    expected = -n - np.arange(1, 2 * n, 2) @ (np.log(below) + np.log1p(-below[::-1])) / n
+    assert_allclose(es.fit(es.Normal(), x).gof(replicates=19).statistic, expected, rtol=1e-6)
+
+
+def test_data_that_is_measured_in_bins_keeps_its_p_value(monkeypatch):
+    """Bins hide part of Kolmogorov's distance, which would add 0.06 to these if the nulls kept theirs."""
+    monkeypatch.setattr("estimand.results.gof._MOST_SORTED", 0)
+    samples = RNG(0).normal(size=(12, 10_000))
+    binned = [es.fit(es.Normal(0, 1), x).gof("ks", replicates=199, seed=n).pvalue for n, x in enumerate(samples)]
+    assert_allclose(np.mean(binned), np.mean([stats.kstest(x, "norm").pvalue for x in samples]), atol=0.025)
+
+
 def test_held_categorical_probabilities():
     test = es.fit(es.Categorical([0.5, 0.25, 0.25]), [0, 1, 2], weights=[180, 120, 100]).gof(replicates=3999)
     assert "0.5" in es.fit(es.Categorical([0.5, 0.5]), [0, 1, 1]).summary()

@@ -13,6 +13,7 @@ from estimand.numerics.types import Array, Value
 
 if TYPE_CHECKING:
     from estimand.data.order import Points
+    from estimand.data.rows import Rows
     from estimand.data.statistics import Statistic
     from estimand.families.family import Family
 _USUAL_MAINS = ("mean", "meanlog", "loc", "scale")
@@ -162,6 +163,10 @@ class Fittable(Distribution):
         `fitted` is this model's maximum on n exact values. For counts, an exact interval covers at least as it says.
         """
         return {}
+
+    def scant_parts(self, fitted: Self, rows: "Rows", n: float) -> tuple[list[float], dict[str, Any]]:
+        """Of `n` rows like these, how many show each part that has too few for a fit, and what a refit must hold."""
+        return [], {}
 
     def why_degenerate(self) -> str | None:
         """Why there is no regular maximum beyond this member, if a search should give up here."""

@@ -9,11 +9,12 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from estimand.data.order import Points
+from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.errors import NoEstimateError
 from estimand.families.base import Param
@@ -23,6 +24,11 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.families.slots import Slot, joined
 from estimand.numerics.types import Array, Value
+
+# A component that expects fewer rows often draws too few for a fit.
+_ROWS_FOR_A_COMPONENT = 6
+# A quarter of a row on each side keeps the weight of a component that draws none from 0.
+_SOME_WEIGHT = Beta(1.25, 1.25)
 
 
 def sticks(weights: Sequence[Value] | Array) -> dict[str, Value]:
@@ -94,6 +100,19 @@ class Flat(Family):
 
     def _sample(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self.mixture._sample(rng, size)
+
+    def scant_parts(self, fitted: Self, rows: Rows, n: float) -> tuple[list[float], dict[str, Any]]:
+        """A scant component keeps its own parameters, and only its weight is estimated again."""
+        shares, seen = np.array(fitted.mixture.weights), rows.take(np.isfinite(rows.high - rows.x))
+        if (rows.upper is not None or rows.window) and len(seen) and not fitted.batch_shape:
+            shares = seen.frequencies @ fitted.mixture.responsibilities(seen.representatives()) / rows.frequencies.sum()
+        counts, held = list[float](), dict[str, Any]()
+        for slot, count in zip(self.slots, n * shares, strict=True):
+            own = {slot.flat(name) for name in slot.names if name not in slot.tied} & set(self.holes)
+            if own and count < _ROWS_FOR_A_COMPONENT:
+                counts.append(count)
+                held |= {name: fitted.given[name] for name in own}
+        return counts, held and held | {name: _SOME_WEIGHT for name in self.holes if name.startswith("stick")}
 
     def stderr_at_corner(self, name: str, n: float) -> Value:
         slot = next(slot for slot in self.slots if name in map(slot.flat, slot.spelling.constraints))

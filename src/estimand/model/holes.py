@@ -1,10 +1,11 @@
 """The holes of a model at any depth, each under one flat name: a mixture's `mean[1]` is that of its component 1."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
+from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.flat import Flat, flatten, sticks
 from estimand.families.mixture import JointMixture, Mixture
@@ -108,3 +109,13 @@ def labels(model: Family) -> dict[str, str]:
     if model.is_zero_inflated:
         shown = {name: own_name(name) for name in shown if not name.endswith("[0]")} | {"stick[0]": "zero"}
     return shown
+
+
+def is_parametric(model: Any) -> TypeGuard[Family]:
+    """Whether it is a univariate family with parameters of its own, unlike a mixture or a kernel density."""
+    return isinstance(model, Family) and not isinstance(model, Mixture | Nonparametric)
+
+
+def with_values(model: Family, values: Mapping[str, Any]) -> Family:
+    """`model` with other held values, unchecked, and the same holes."""
+    return model.unchecked(model.given | dict(values), model.spelling, model.holes)

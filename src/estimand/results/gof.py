@@ -1,6 +1,7 @@
 """The test of fit of one column: its statistics, and a parametric bootstrap that refits."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,10 +13,7 @@ from estimand.engine.likelihood import Problem
 from estimand.engine.refit import Refits, Refitter
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import solve
-from estimand.families.bounded import Beta
 from estimand.families.family import Family
-from estimand.families.flat import Flat
-from estimand.families.slots import Slot
 from estimand.numerics.types import Array
 from estimand.results.misfit import Misfit
 from estimand.results.replicas import Source, simulation, size_of, stacks
@@ -38,13 +36,10 @@ Solver = Callable[[Problem, Family], FamilySolution]
 # Simulated data sets need no more informative rows than this, and never have more rows than the second.
 _ENOUGH_ROWS = 2000
 _MOST_ROWS = 50_000
+_MOST_SORTED = 1 << 20
 _QUICK_ROWS_PER_PARAMETER = 150
 # Where nearly all the values are the same, as with rare events, they need this many of the others.
 _OTHER_ROWS = 100
-# A component that expects fewer rows often draws too few for a fit.
-_ROWS_FOR_A_COMPONENT = 6
-# A quarter of a row on each side keeps the weight of a component that draws none from 0.
-_SOME_WEIGHT = Beta(1.25, 1.25)
 
 
 def testable(solution: FamilySolution, solver: Solver = solve) -> FamilySolution:
@@ -60,18 +55,37 @@ def testable(solution: FamilySolution, solver: Solver = solve) -> FamilySolution
     return solution if sample is solution.problem.sample else solver(Problem(model, sample), solution.dist)
 
 
-def observed_misfit(solution: FamilySolution, recorded: Lattice | None = None) -> Misfit:
+def _bins(solution: FamilySolution, is_quick: bool) -> Array | None:
+    """The lower edges of those that the data is measured in, if it is too long to sort."""
+    sample = solution.problem.sample
+    if sample.rows is not None or not sample.plain or sketch(sample).coarse is None:
+        return None
+    is_sortable = not sample.streamed and len(sample.source) <= (_MOST_ROWS if is_quick else _MOST_SORTED)
+    return None if is_sortable else sketch(sample).edges
+
+
+def _upper_ends(edges: Array, lattice: Lattice | None) -> Array:
+    return np.maximum(np.r_[edges[1:] - (lattice.step * 1e-5 if lattice else 0.0), edges[-1]], edges)
+
+
+def _binned(rows: Rows, edges: Array, lattice: Lattice | None) -> Rows:
+    """Values beyond the bins stay as they are."""
+    places, is_inside = np.searchsorted(edges, rows.x, "right") - 1, (edges[0] <= rows.x) & (rows.x <= edges[-1])
+    low, high = (np.where(is_inside, ends[places], rows.x) for ends in (edges, _upper_ends(edges, lattice)))
+    return replace(rows, x=low, upper=high)
+
+
+def observed_misfit(solution: FamilySolution, recorded: Lattice | None = None, is_quick: bool = True) -> Misfit:
     """`recorded` is a grid that the likelihood does not know of."""
     sample, lattice = solution.problem.sample, solution.problem.lattice or recorded
-    if sample.rows is not None or not sample.plain:
-        return Misfit(solution.dist, sample.gathered(), lattice)
-    found, window = sketch(sample), sample.source.window
-    if found.coarse is None:
-        return Misfit(solution.dist, Rows(found.fine.x, weights=found.fine.weights, window=window), lattice)
-    counts = np.diff(found.below, append=sample.extent.n)
-    ends = np.r_[found.edges[1:] - (lattice.step * 1e-5 if lattice else 0.0), found.edges[-1]]
-    bins = Rows(found.edges, np.maximum(ends, found.edges), counts, window)
-    return Misfit(solution.dist, bins.take(counts > 0), lattice)
+    if (edges := _bins(solution, is_quick)) is not None:
+        counts = np.diff(sketch(sample).below, append=sample.extent.n)
+        rows = Rows(edges, _upper_ends(edges, lattice), counts, sample.source.window).take(counts > 0)
+    elif sample.rows is None and sample.plain and sketch(sample).coarse is None:
+        rows = replace(sketch(sample).fine, window=sample.source.window)
+    else:
+        rows = sample.gathered()
+    return Misfit(solution.dist, rows, lattice)
 
 
 def null_design(solution: FamilySolution, is_quick: bool = False) -> Source:
@@ -90,32 +104,13 @@ def null_design(solution: FamilySolution, is_quick: bool = False) -> Source:
     return simulation(solution, max(round(min(size_of(sample), needed, _MOST_ROWS)), 1), recorded)
 
 
-def _own_holes(model: Family, slot: Slot) -> set[str]:
-    return {slot.flat(name) for name in slot.names if name not in slot.tied} & set(model.holes)
-
-
-def scant_components(solution: FamilySolution, n: float) -> dict[int, float]:
-    """A mixture's estimated components that show their shape by too few of `n` rows, and by how many."""
-    dist, sample = solution.dist, solution.problem.sample
-    if not isinstance(dist, Flat):
-        return {}
-    shares, rows = np.array(dist.mixture.weights), sample.pilot
-    seen = rows.take(np.isfinite(rows.high - rows.x))
-    if (sample.source.upper is not None or rows.window) and len(seen) and not dist.batch_shape:
-        shares = seen.frequencies @ dist.mixture.responsibilities(seen.representatives()) / rows.frequencies.sum()
-    estimated = (place for place, slot in enumerate(dist.slots) if _own_holes(solution.problem.model, slot))
-    return {place: n * shares[place] for place in estimated if n * shares[place] < _ROWS_FOR_A_COMPONENT}
-
-
 def _refitter(solution: FamilySolution, n: float) -> Refitter:
-    """A scant component keeps its own parameters, and only its weight is estimated again."""
-    model, dist = solution.problem.model, solution.dist
-    if not (isinstance(model, Flat) and (scant := scant_components(solution, n))) or solution.problem.priors:
+    """Of the model, less what data sets of `n` rows would often show too little of."""
+    problem = solution.problem
+    if problem.priors or not (changes := problem.model.scant_parts(solution.dist, problem.sample.pilot, n)[1]):
         return Refitter.like(solution)
-    changes = {name: _SOME_WEIGHT for name in model.holes if name.startswith("stick")}
-    changes |= {name: dist.given[name] for place in scant for name in _own_holes(model, model.slots[place])}
-    problem = Problem(model.replace(**changes), solution.problem.sample)
-    return Refitter(problem, dist, [name for name in solution.pinned if name not in changes])
+    steadied = Problem(problem.model.replace(**changes), problem.sample)
+    return Refitter(steadied, solution.dist, [name for name in solution.pinned if name not in changes])
 
 
 def _distance(solution: FamilySolution, misfit: Misfit) -> float:
@@ -165,14 +160,16 @@ def trial(
         raise ValueError(f"statistic must be one of {', '.join(choices)} for this family, not {statistic!r}")
     name, measure, power = choices[statistic or next(iter(choices))]
     solution = testable(whole, solver)
-    problem, misfit = solution.problem, observed_misfit(solution)
-    design = null_design(solution, first is not None)
+    problem, is_quick = solution.problem, first is not None
+    misfit, edges = observed_misfit(solution, is_quick=is_quick), _bins(solution, is_quick)
+    design = null_design(solution, is_quick)
     refit = refit or _refitter(solution, design.n)
 
     def nulls() -> Iterator[Array]:
         for rows in stacks(design, replicates, rng, "goodness of fit", first=first):
             found = refit(rows)
-            yield np.where(found.ok, measure(Misfit(found.dist, rows, problem.lattice)), np.nan) * design.n**power
+            seen = rows if edges is None else _binned(rows, edges, problem.lattice)
+            yield np.where(found.ok, measure(Misfit(found.dist, seen, problem.lattice)), np.nan) * design.n**power
 
     notes = _allowances(whole.problem, problem)
     return Trial(name, float(measure(misfit)), nulls(), _distance(solution, misfit), notes, problem.n**power)

@@ -68,8 +68,6 @@ class Iterates(Result):
 class FitByEM(Fit[Fitted_co]):
     """A fit that plain EM can reach too. Its own search leaps, and keeps nothing of the way."""
 
-    _layout: object  # only a mixture has one, and nothing in this package reads it
-
     def _em_steps(self, start: Any) -> Iterator[tuple[Any, float]]:
         """The distribution and the objective at a start, which may be None, and after each step. NaN is a collapse."""
         raise NotImplementedError

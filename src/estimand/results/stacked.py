@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.engine.refit import pick
-from estimand.engine.together import stacked_likelihood
+from estimand.engine.stacked_solve import stacked_likelihood
 from estimand.families.constraints import Constraint
 from estimand.families.family import Family
 from estimand.numerics.types import Array

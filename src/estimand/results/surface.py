@@ -48,6 +48,7 @@ class Surface(Neighbourhood):
 
     may_branch: bool = False  # whether the region may branch, so that the nearest end need not be the furthest
     _tips: dict[float, list[Array]] = field(default_factory=dict, init=False)
+    _rims: dict[float, list[Array]] = field(default_factory=dict, init=False)
 
     def furthest(self, quantity: Quantity, fall: float, far: float = np.inf) -> float:
         """The quantity's maximum within `fall` of the peak.
@@ -200,9 +201,14 @@ class Surface(Neighbourhood):
 
     def _furthest_on_rays(self, quantity: Quantity, fall: float) -> tuple[float, Array | None]:
         """The largest value where rays from the peak leave the region, and that point unless nothing changes it."""
-        centre, radius, floor = quantity(self.dist(self.point)), np.sqrt(2 * fall), self.top[0] - fall
+        centre, radius = quantity(self.dist(self.point)), np.sqrt(2 * fall)
         if all(quantity(self.dist(self.point + 3 * radius * axis)) == centre for axis in (*self.axes, *-self.axes)):
             return centre, None
+        return self._greatest(quantity, self._rims.get(fall) or self._rims.setdefault(fall, self._rim(fall)))
+
+    def _rim(self, fall: float) -> list[Array]:
+        """The peak, and where some rays from it leave the region."""
+        radius, floor = np.sqrt(2 * fall), self.top[0] - fall
         rays = own_rng().standard_normal((min(7 ** (len(self.point) - 1), 150), len(self.point)))
         rays /= np.linalg.norm(rays, axis=1, keepdims=True)
         points = [self.point]
@@ -214,7 +220,7 @@ class Surface(Neighbourhood):
                     (trial, outside) if self.objective(self.point + trial * ray)[0] >= floor else (inside, trial)
                 )
             points.append(self.point + inside * ray)
-        return self._greatest(quantity, points)
+        return points
 
     def _greatest(self, quantity: Quantity, points: Sequence[Array]) -> tuple[float, Array]:
         values = np.fmax([quantity(self.dist(point)) for point in points], -np.inf)

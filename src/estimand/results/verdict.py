@@ -11,7 +11,7 @@ from scipy import special
 from estimand.engine.solution import FamilySolution
 from estimand.errors import EstimationError
 from estimand.numerics.seeds import own_rng
-from estimand.results.gof import observed_misfit, scant_components, testable, trial
+from estimand.results.gof import observed_misfit, testable, trial
 from estimand.results.misfit import Misfit
 from estimand.results.reach import WHOLE, Reach, reach_of
 from estimand.results.result import Part, Result, count
@@ -160,7 +160,7 @@ def _scant_words(fit: FamilyFit | TableFit) -> list[str]:
     """A mixture can pass its test by giving a few outliers a component of their own."""
     if isinstance(fit, TableFit):
         return []
-    scant = list(scant_components(fit._solution, fit.n).values())
+    scant = fit._solution.problem.model.scant_parts(fit._solution.dist, fit._sample.pilot, fit.n)[0]
     if not (rows := round(sum(scant))):
         return []
     whose = "One component rests" if len(scant) == 1 else f"{len(scant)} components rest"

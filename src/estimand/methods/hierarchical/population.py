@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from estimand.data.design import INTERCEPT, Design, TermColumns
 from estimand.data.rows import Rows
-from estimand.engine.together import stacked_without_priors
+from estimand.engine.stacked_solve import stacked_without_priors
 from estimand.errors import EstimationError
 from estimand.families.bounded import Beta
 from estimand.families.constraints import Constraint

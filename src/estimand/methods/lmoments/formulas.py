@@ -4,8 +4,8 @@ import numpy as np
 
 from estimand.data.rows import Rows
 from estimand.engine.likelihood import log_likelihood
+from estimand.engine.stacked_solve import Solutions, supported
 from estimand.engine.starts import from_declared
-from estimand.engine.together import Solutions, supported
 from estimand.families.family import Family
 from estimand.numerics.lmoments import lmoment_variance, sample_lmoments
 from estimand.numerics.types import Array

@@ -155,7 +155,7 @@ class _Sizes:
             self.errors[k] = error
 
     def enter_contenders(self, matrix: Matrix, advance: Callable[[int], Any]) -> bool:
-        """On a long table, fit only the numbers of Normal components that might win. False if it is short."""
+        """Fit only the numbers of Normal components that might win. False if a survey cannot tell which those are."""
         from estimand.methods.mixture.joint.structures import first_contender, leaves_doubt
 
         if (guess := first_contender(self._model, matrix, self._options.seed)) is None:

@@ -103,11 +103,11 @@ class MixtureResult(FitByEM[Mixed_co]):
         return self.bic + 2 * self._entropy_of_labels()
 
     @cached_property
-    def _layout(self) -> dict[str, tuple[str, list[int] | int]]:  # type: ignore[override]
+    def _layout(self) -> dict[str, tuple[str, list[int] | int]]:
         return layout_of(self._fitted_model)
 
     def _component_value(self, dist: Any, name: str, index: int) -> Any:
-        return dist.components[index].given[name]
+        return dist.components[index].parameter_near(name, self.dist.components[index])
 
     def _parameter(self, dist: Any, name: str) -> Any:
         if name == "weights":

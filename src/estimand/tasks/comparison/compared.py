@@ -18,7 +18,6 @@ from estimand.data.rows import Lattice, Rows
 from estimand.data.sample import Sample, concatenate
 from estimand.data.source import Source
 from estimand.engine.likelihood import row_log_likelihoods
-from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.counts import Poisson
@@ -26,7 +25,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.families.wrapper import Wrapper
 from estimand.methods.fit import fit_model
-from estimand.model.holes import trial_names
+from estimand.model.holes import is_parametric, trial_names, with_values
 from estimand.model.limits import limit_families
 from estimand.numerics.types import Array
 from estimand.results.fit import Estimator, Fit

@@ -12,7 +12,6 @@ from estimand.data.censored import Censored
 from estimand.data.columns import has_labels, is_missing
 from estimand.data.grouping import Grouping
 from estimand.data.weights import is_sampled, values_of
-from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.binomial import BetaBinomial, Binomial
 from estimand.families.categorical import Categorical
@@ -21,6 +20,7 @@ from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.families.normal import Normal
 from estimand.methods.fit import fit_model
+from estimand.model.holes import is_parametric
 from estimand.numerics.types import Array
 from estimand.results.nested import chi_square_test
 from estimand.results.result import Test, count

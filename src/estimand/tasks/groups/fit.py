@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from estimand.engine.together import is_parametric
 from estimand.families.base import Distribution
 from estimand.families.empirical import Empirical
 from estimand.families.family import Family
 from estimand.families.multivariate.columns import ByColumn, is_by_column
 from estimand.methods.fit import check_options as check_fit_options
 from estimand.methods.fit import fit_model
+from estimand.model.holes import is_parametric
 from estimand.numerics.floats import quiet
 from estimand.results.pooled import pooled_fit
 from estimand.tasks.groups.empirical import empirical_groups

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimand.data.fold import fold_tasks
 from estimand.data.grouping import by_size
-from estimand.engine.together import Solutions
+from estimand.engine.stacked_solve import Solutions
 from estimand.families.constraints import Constraint
 from estimand.numerics.types import Array
 from estimand.progress import progress

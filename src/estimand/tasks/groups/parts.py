@@ -20,10 +20,10 @@ from estimand.data.rows import Rows
 from estimand.data.sample import Sample, read_rows, read_window, without_idle_upper
 from estimand.data.tables import as_table
 from estimand.data.weights import declared, is_sampled
-from estimand.engine.together import is_parametric, with_values
 from estimand.errors import DataError
 from estimand.families.base import Distribution
 from estimand.families.mixture import Mixture
+from estimand.model.holes import is_parametric, with_values
 from estimand.numerics.types import Array
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.result import Groups, one_by_one

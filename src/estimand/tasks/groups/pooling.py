@@ -7,11 +7,12 @@ import numpy as np
 
 from estimand.data.grouping import by_size
 from estimand.data.rows import Rows
-from estimand.engine.together import Solutions, with_values
+from estimand.engine.stacked_solve import Solutions
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.methods.fit import fit_model
 from estimand.methods.hierarchical.population import Population, learn_populations
+from estimand.model.holes import with_values
 from estimand.numerics.types import Array
 from estimand.tasks.groups.stacks import Stacks
 

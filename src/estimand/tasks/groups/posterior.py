@@ -10,12 +10,12 @@ from estimand.bayes.posterior import posterior_given
 from estimand.bayes.rates import BetaPosterior, GammaPosterior, Tally
 from estimand.bayes.reading import with_held
 from estimand.data.statistics import MOMENTS, Centred
-from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.binomial import Bernoulli, Binomial
 from estimand.families.counts import Geometric
 from estimand.families.gamma import Exponential
+from estimand.model.holes import is_parametric
 from estimand.tasks.groups.parts import Split
 from estimand.tasks.groups.result import Groups
 from estimand.tasks.groups.stacks import Stacks

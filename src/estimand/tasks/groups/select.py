@@ -11,12 +11,13 @@ from estimand.data.columns import has_labels
 from estimand.data.rows import Rows
 from estimand.data.sample import Sample
 from estimand.data.tables import is_table
-from estimand.engine.together import Solutions, is_parametric
+from estimand.engine.stacked_solve import Solutions
 from estimand.errors import NoEstimateError
 from estimand.families.base import Distribution
 from estimand.families.bounded import Uniform
 from estimand.families.family import Family
 from estimand.families.mixture import Mixture
+from estimand.model.holes import is_parametric
 from estimand.model.support import edge_penalty, fixed_ends, has_mass_at_zero, may_have_edges
 from estimand.numerics.types import Array, Seed
 from estimand.results.ranking import Ranking

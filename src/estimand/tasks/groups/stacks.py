@@ -14,11 +14,12 @@ from estimand.data.rows import COUNTS, Rows
 from estimand.data.sample import Sample, missing_rows
 from estimand.data.statistics import Centred, Mean
 from estimand.engine.likelihood import row_log_likelihoods
-from estimand.engine.together import Solutions, solve_stack, solve_summaries, supported, with_values
+from estimand.engine.stacked_solve import Solutions, solve_stack, solve_summaries, supported
 from estimand.errors import DataError, EstimationError
 from estimand.families.family import Family
 from estimand.methods.fit import fit_model
 from estimand.methods.lmoments.formulas import solve_by_lmoments
+from estimand.model.holes import with_values
 from estimand.numerics.types import Array, Value
 from estimand.progress import progress
 

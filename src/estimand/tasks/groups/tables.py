@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from estimand.engine.together import Solutions, is_parametric
+from estimand.engine.stacked_solve import Solutions
 from estimand.errors import EstimationError
 from estimand.families.base import Distribution
 from estimand.families.limit import Limit
+from estimand.model.holes import is_parametric
 from estimand.numerics.types import Array
 from estimand.results.univariate import FamilyFit, by_row
 from estimand.tasks.groups.result import Groups

@@ -9,11 +9,11 @@ import numpy as np
 from estimand.data.censored import Censored
 from estimand.data.rows import Rows
 from estimand.data.tables import is_table
-from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.mixture import JointMixture, Mixture
 from estimand.methods.fit import as_model
+from estimand.model.holes import is_parametric
 from estimand.numerics.types import Array
 from estimand.results.iterates import Iterates
 from estimand.results.result import Heading, Part, count

@@ -23,7 +23,7 @@ from estimand.data.tables import is_table
 from estimand.data.weights import optional_weights
 from estimand.engine.checks import check_support, known_bounds
 from estimand.engine.likelihood import Problem
-from estimand.engine.together import Solutions, is_parametric, solve_summaries
+from estimand.engine.stacked_solve import Solutions, solve_summaries
 from estimand.errors import DataError
 from estimand.families.density.base import Nonparametric
 from estimand.families.density.histogram import bins_by_column
@@ -31,6 +31,7 @@ from estimand.families.family import Family
 from estimand.families.gamma import Exponential, Gamma
 from estimand.families.mixture import Mixture
 from estimand.families.normal import Normal
+from estimand.model.holes import is_parametric
 from estimand.numerics.types import Array
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.stacks import Stacks, are_enough

@@ -10,13 +10,13 @@ from estimand.data.parts import holds_text
 from estimand.data.reading import is_censored
 from estimand.data.source import too_long_to_fetch
 from estimand.data.tables import is_table
-from estimand.engine.together import is_parametric
 from estimand.errors import NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical
 from estimand.families.density.base import Nonparametric
 from estimand.families.empirical import Empirical
 from estimand.families.multivariate.student import MultivariateT
+from estimand.model.holes import is_parametric
 from estimand.results.univariate import by_row
 from estimand.tasks.groups.fit import Pool, check_options, fit_each
 from estimand.tasks.groups.result import Groups

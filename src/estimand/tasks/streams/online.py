@@ -17,7 +17,7 @@ from estimand.data.keyed import feed
 from estimand.data.parts import used_as
 from estimand.data.rows import Rows
 from estimand.data.weights import Weighting, is_sampled
-from estimand.engine.together import Solutions
+from estimand.engine.stacked_solve import Solutions
 from estimand.errors import DataError, EstimationError, NeedsMemoryError
 from estimand.families.base import Distribution
 from estimand.families.categorical import Categorical

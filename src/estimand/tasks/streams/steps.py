@@ -18,7 +18,6 @@ from estimand.engine.likelihood import Problem
 from estimand.engine.programs import programs_for
 from estimand.engine.solution import FamilySolution
 from estimand.engine.solve import solve
-from estimand.engine.together import is_parametric
 from estimand.errors import EstimationError
 from estimand.families.family import Family
 from estimand.families.mixture import JointMixture, Mixture
@@ -26,6 +25,7 @@ from estimand.families.multivariate.columns import is_by_column
 from estimand.families.multivariate.normal import MultivariateNormal
 from estimand.methods.fit import fit_model
 from estimand.methods.vectors.batches import sigma_points
+from estimand.model.holes import is_parametric
 from estimand.numerics.types import Array
 from estimand.results.result import entry_labels
 from estimand.tasks.streams.buffer import joined

@@ -13,7 +13,6 @@ from estimand.data.sample import Sample
 from estimand.data.sketch import sketch
 from estimand.engine.refit import pick, stack_height
 from estimand.errors import DataError, EstimationError
-from estimand.families.circular import nearest_turn
 from estimand.families.constraints import Constraint, unit_interval
 from estimand.families.family import Family
 from estimand.families.flat import nested
@@ -25,7 +24,7 @@ from estimand.methods.mixture.search import (
 from estimand.methods.mixture.univariate.search import UnivariateSolution, solve_univariate
 from estimand.methods.mixture.univariate.space import UnivariateSpace
 from estimand.numerics.linalg import uncorrelated_steps
-from estimand.numerics.types import Array, Value
+from estimand.numerics.types import Array
 from estimand.results.intervals import Replicates
 from estimand.results.result import Measured, Part, Table
 from estimand.results.shown_level import end_headings, shown_level
@@ -74,12 +73,6 @@ class MixtureFit(MixtureResult, FamilyFit):
             return super()._remarks()
         note = f"The value {outlier:g} lies far from the rest, and widens its component; StudentT ones resist that."
         return [*super()._remarks(), note]
-
-    def _component_value(self, dist: Any, name: str, index: int) -> Value:
-        part = dist.components[index]
-        if part.circular and name == "mean":
-            return nearest_turn(part.mean, self.dist.components[index].mean, part.period)
-        return part.given[name]
 
     def _parameter_scale(self, name: str) -> Constraint | None:
         if name == "weights":

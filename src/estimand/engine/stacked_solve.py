@@ -3,10 +3,10 @@
 Any group that is out of the ordinary is left out of the answer, for `solve` itself to fit or explain.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,10 @@ from estimand.engine.solve import AT_LIMIT, FEW_ROWS, NEAR_LIMIT, has_formula, s
 from estimand.engine.stacked_points import StackedPoints, over_groups
 from estimand.engine.starts import from_declared
 from estimand.families.constraints import Constraint
-from estimand.families.density.base import Nonparametric
 from estimand.families.family import Family
 from estimand.families.limit import Limit
-from estimand.families.mixture import Mixture
 from estimand.families.placed import Placed
+from estimand.model.holes import with_values
 from estimand.numerics.newton import covariance, maximise_many
 from estimand.numerics.solution import Objective, Taylor
 from estimand.numerics.types import Array, Value
@@ -84,16 +83,6 @@ class _Ends(NamedTuple):
     values: Array
     hessians: Array
     converged: Array
-
-
-def is_parametric(model: Any) -> TypeGuard[Family]:
-    """Whether it is a univariate family with parameters of its own, unlike a mixture or a kernel density."""
-    return isinstance(model, Family) and not isinstance(model, Mixture | Nonparametric)
-
-
-def with_values(model: Family, values: Mapping[str, Any]) -> Family:
-    """`model` with other held values, unchecked, and the same holes."""
-    return model.unchecked(model.given | dict(values), model.spelling, model.holes)
 
 
 def supported(model: Family, rows: Rows, resolution: float | None) -> Array:
