@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,12 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def pytest_configure(config):
+    """Workers fill the cores, so threads of BLAS would only spin. They start after this, and inherit the setting."""
+    if getattr(config.option, "numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

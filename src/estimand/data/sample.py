@@ -216,6 +216,10 @@ class Sample:
         """All the usable rows as one block, however long."""
         return concatenate(*self.fold(lambda rows: [rows], list.__add__))
 
+    def has_at_hand(self, most: int) -> bool:
+        """Whether the rows are in memory, are no summary of others, and number no more than this."""
+        return not self.streamed and self.extent.rows <= min(len(self.source), most)
+
     def used_rows(self) -> Array | None:
         """The numbers of the usable rows, unless those are all of them or are not in memory."""
         if self.extent.rows == len(self.source):

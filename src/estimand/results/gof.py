@@ -60,8 +60,7 @@ def _bins(solution: FamilySolution, is_quick: bool) -> Array | None:
     sample = solution.problem.sample
     if sample.rows is not None or not sample.plain or sketch(sample).coarse is None:
         return None
-    is_sortable = not sample.streamed and len(sample.source) <= (_MOST_ROWS if is_quick else _MOST_SORTED)
-    return None if is_sortable else sketch(sample).edges
+    return None if sample.has_at_hand(_MOST_ROWS if is_quick else _MOST_SORTED) else sketch(sample).edges
 
 
 def _upper_ends(edges: Array, lattice: Lattice | None) -> Array:

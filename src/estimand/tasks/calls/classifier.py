@@ -9,7 +9,7 @@ import numpy as np
 
 from estimand.data.arguments import Arguments
 from estimand.data.censored import Censored
-from estimand.data.columns import as_column, is_lazy, is_number, missing_in, same_length
+from estimand.data.columns import as_column, is_number, missing_in, require_memory, same_length
 from estimand.data.grouping import Grouping
 from estimand.data.matrix import Matrix, Names
 from estimand.data.parts import renumbered, used_as
@@ -147,11 +147,12 @@ def classifier(
     options = Arguments.read(data, options, labels=labels, model=model).options
     if isinstance(data, Censored) or options.keys() - {"weights"}:
         return _by_groups(model, data, labels, priors, tied, **options)
-    if isinstance(model, Independent) and not is_lazy(data):
-        # The classes share each column's levels, but each chooses its own families.
-        model, table = read_columns(model, data, options.get("weights"), lambda *_: Choice(None))
-        data = table.as_columns()
     try:
+        if isinstance(model, Independent):
+            require_memory("a classifier", data)
+            # The classes share each column's levels, but each chooses its own families.
+            model, table = read_columns(model, data, options.get("weights"), lambda *_: Choice(None))
+            data = table.as_columns()
         rows, names = as_rows_or_labels(data)
     except NeedsMemoryError:
         return _by_groups(model, data, labels, priors, tied, **options)
