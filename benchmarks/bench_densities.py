@@ -92,13 +92,15 @@ def bench_grids():
 
 
 def bench_first():
-    """Each script prints the sd of its density."""
+    """Each script prints the sd of its density. The peer's rule for the bandwidth is too erratic to check ours by."""
     for n in sizes(1000, 10**6):
-        data = f"import numpy as np; x = np.random.default_rng({rng.integers(99)}).normal(size={n})"
+        data = f"import numpy as np; x = np.random.default_rng({(seed := rng.integers(99))}).normal(size={n})"
+        square, best = np.mean(np.random.default_rng(seed).normal(size=n) ** 2), 1.06 * n**-0.2
         text = data + "; at, y = {}; print(np.sqrt(at**2 @ y / y.sum()))"
         ours = script("import estimand as es; " + text.format("es.fit(es.KDE(), x).dist.grid()"))
         peer = script("import KDEpy; " + text.format("KDEpy.FFTKDE(bw='ISJ').fit(x).evaluate()"), needs="KDEpy")
-        yield race(f"a script, KDE of {n:,} rows", ours, {"KDEpy": peer}, close(0.03))
+        has_best_width = lambda sd, _: close(0.25)(np.sqrt(np.square(sd) - square), best)
+        yield race(f"a script, KDE of {n:,} rows", ours, {"KDEpy": peer}, has_best_width)
 
 
 def bench_questions():

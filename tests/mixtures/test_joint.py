@@ -212,3 +212,13 @@ def test_a_lower_maximum_is_used_if_the_best_collapse(monkeypatch):
     found = es.fit(model, rows)
     assert found.dist.k == 5
     assert fewer < found.loglik <= best + 1e-3
+
+
+def test_a_slow_second_climb_to_the_same_top_does_not_spoil_the_fit():
+    rng = np.random.default_rng(23)
+    probs = rng.dirichlet(np.full(6, 4.0), 2)
+    counts = rng.multinomial(20, probs[(rng.random(5000) < 0.4).astype(int)])
+    truth = np.log(
+        0.6 * stats.multinomial.pmf(counts, 20, probs[0]) + 0.4 * stats.multinomial.pmf(counts, 20, probs[1])
+    )
+    assert es.fit(es.Mixture(es.Multinomial(), k=2), counts).loglik > truth.sum()

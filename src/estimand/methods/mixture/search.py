@@ -86,9 +86,12 @@ class MixtureSearch(Search[Start, Found]):
         return EstimationError(f"the mixture did not converge in {self._options.max_iter} iterations; raise max_iter")
 
     def _converged(self, end: EMSolution | None) -> EMSolution | None:
-        if end is not None and end.outcome is Outcome.EXHAUSTED:
-            raise self._out_of_iterations()
-        return end
+        """A slow climb that is level with one that has ended is on its way to the same top."""
+        if end is None or end.outcome is not Outcome.EXHAUSTED:
+            return end
+        if any(abs(known.value - end.value) < LIMIT_SLACK for known in self.ends):
+            return None
+        raise self._out_of_iterations()
 
     def _smaller(self, to_beat: float, collapsed: bool = False) -> Found | None:
         """The best mixture with one component less, as the model's limit. None if it is not above `to_beat`.
