@@ -68,7 +68,7 @@ def weight_at_edges(solution: FamilySolution) -> float | None:
 
 
 @lru_cache(maxsize=2)
-def _standard_errors(edges: int) -> tuple[Array, Array]:
+def _error_draws(edges: int) -> tuple[Array, Array]:
     """Draws of a regular parameter's error, and of each edge's."""
     rng = own_rng()
     return rng.standard_normal(_SIMULATED_CUTOFFS), rng.exponential(size=(edges, _SIMULATED_CUTOFFS))
@@ -76,7 +76,7 @@ def _standard_errors(edges: int) -> tuple[Array, Array]:
 
 def _signed_falls(changes: Array, stderr: float) -> Array:
     """Simulated falls in the log-likelihood at a quantity's true value, positive where that is above the estimate."""
-    regular, edged = _standard_errors(changes.size)
+    regular, edged = _error_draws(changes.size)
     errors = stderr * regular + changes @ edged
     # The cheapest way to explain each error: by the normal part up to a point, then by the strongest edge.
     strongest = np.where(errors > 0, changes.max(initial=0.0), -changes.min(initial=0.0))

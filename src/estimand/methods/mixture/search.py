@@ -17,13 +17,7 @@ from estimand.numerics.types import Array, Seed
 MOST_FINISHED = 3
 # In log-likelihood: a limit this little below a climb is where that was going, and a rival must gain the second.
 LIMIT_SLACK, REAL_GAIN = 1e-3, 1e-2
-
-
-class OutclassedError(NoEstimateError):
-    """A candidate cannot come near a simpler one."""
-
-    def __init__(self) -> None:
-        super().__init__("it is not fitted, since it would lose to a simpler model; name it in candidates to rank it")
+OUTCLASSED = "it is not fitted, since it would lose to a simpler model; name it in candidates to rank it"
 
 
 class MixtureOptions(NamedTuple):

@@ -19,7 +19,7 @@ from estimand.families.family import Family
 from estimand.families.mixture import Mixture
 from estimand.methods.fit import fit_model
 from estimand.methods.mixture.fit import fit_candidate
-from estimand.methods.mixture.search import OutclassedError
+from estimand.methods.mixture.search import OUTCLASSED
 from estimand.model.holes import count_params
 from estimand.model.support import edge_penalty, estimated_edges, has_mass_at_zero
 from estimand.numerics.types import Seed
@@ -117,7 +117,7 @@ class Contest:
                 self._headrooms[rival.score] = headroom(rival.dist(), sample)
             is_outclassed = rival.loglik + self._headrooms[rival.score] < to_win
         if is_outclassed:
-            raise OutclassedError
+            raise NoEstimateError(OUTCLASSED)
         return to_win - PLAUSIBLE / 2
 
     def entries(self, others: Iterable[tuple[int, float]] = ()) -> list[Entry]:

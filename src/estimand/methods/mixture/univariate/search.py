@@ -29,11 +29,11 @@ from estimand.methods.mixture.multistart import Multistart, View
 from estimand.methods.mixture.search import (
     LIMIT_SLACK,
     MOST_FINISHED,
+    OUTCLASSED,
     REAL_GAIN,
     MixtureOptions,
     MixtureSearch,
     MixtureSolution,
-    OutclassedError,
     check_start,
     no_sensible_optimum,
     stable_order,
@@ -183,7 +183,7 @@ class _UnivariateSearch(MixtureSearch[_Candidate, UnivariateSolution]):
             return [_Candidate(space.likelihood.member(space.start(np.ones((1, 1, len(space.values))))[0]))]
         optima = self._multistart.run_briefly() if options.is_brief else self._multistart.run(options.starts)
         if optima and options.to_reach > -np.inf and self._most_from(optima) < options.to_reach:
-            raise OutclassedError
+            raise NoEstimateError(OUTCLASSED)
         return [
             _Candidate(
                 space.likelihood.member(optimum.point),
